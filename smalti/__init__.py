@@ -1,0 +1,1 @@
+"""Smalti: SQL compiled into fused kernels over packed Arrow columns."""

@@ -1,0 +1,1 @@
+"""The query engine. Its folders follow a query's life: sql, plan, codegen, storage, runtime."""

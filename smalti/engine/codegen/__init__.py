@@ -1,0 +1,1 @@
+"""Renders pipelines as Python kernels made of block primitives."""

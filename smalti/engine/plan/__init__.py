@@ -1,0 +1,1 @@
+"""Logical plans: their nodes, rewrites and join order."""

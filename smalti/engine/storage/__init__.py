@@ -1,0 +1,1 @@
+"""Tables: reading Arrow data and packing it into segments."""

@@ -1,0 +1,1 @@
+"""Block primitives and the device-wide operators built from them."""
