@@ -1,0 +1,1 @@
+"""Block primitives: the pieces of a query kernel, each written once for the CPU and the GPU."""

@@ -1,0 +1,71 @@
+"""Loading packed columns.
+
+A tile is 1024 rows: 32 lanes of 32 items, with row = item * 32 + lane. At `width` bits a code, each lane
+holds `width` 32-bit words, and word j of a lane is word `j * 32 + lane` of the tile. A column is a table of
+its segments' addresses, each segment a run of tiles.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from smalti.operators.targets.intrinsics import (
+    LANES,
+    TILE_ROWS,
+    Pointer,
+    Selection,
+    Worker,
+    advance,
+    funnel_shift,
+    pointer_to,
+    prefetch_lines,
+    select_lanes,
+)
+
+Place = tuple[Any, Any]  # a segment, and a tile within it
+Tile = tuple[Pointer, int]  # a tile's words, and their width
+
+
+def locate(tile: int, segment_tiles: int) -> Place:
+    segment = np.uint32(np.uint32(tile) // np.uint32(segment_tiles))
+    return segment, np.uint32(tile - segment * segment_tiles)
+
+
+def load_tile(column: Pointer, width: int, place: Place) -> Tile:
+    """Find a column's tile. Its words are read only when codes are unpacked."""
+    segment, tile = place
+    return advance(pointer_to(column[segment], np.uint32), tile * width * LANES), width
+
+
+def prefetch_tile(tile: Tile) -> None:
+    """Start fetching a tile that later stages will read much of."""
+    prefetch_lines(tile[0], tile[1])
+
+
+def unpack_item(tile: Tile, lane: int, item: int) -> Any:
+    """One code, as a uint32. Given a constant item, this comes down to a shift and a mask."""
+    words, width = tile
+    start = np.uint32(item * width)
+    lane_words = advance(words, lane)
+    low = lane_words[np.uint32(start & ~31)]
+    high = lane_words[np.uint32((start + width - 1) & ~31)]
+    return np.uint32(funnel_shift(low, high, start) & ((1 << width) - 1))
+
+
+def unpack(tile: Tile, row: int) -> Any:
+    """The code of one of a tile's rows, as an int64."""
+    return np.int64(unpack_item(tile, row & 31, row >> 5))
+
+
+def gather(column: Pointer, width: int, segment_tiles: int, row_id: int) -> Any:
+    """The code of any row of a table, as an int64."""
+    return unpack(load_tile(column, width, locate(row_id >> 10, segment_tiles)), row_id & (TILE_ROWS - 1))
+
+
+def _items_before(lane: int, end: int) -> Any:
+    return np.uint32((1 << ((end - lane + LANES - 1) >> 5)) - 1)
+
+
+def valid_rows(worker: Worker, rows: int, tile: int) -> Selection:
+    """This worker's rows of a tile, less those past the table's end."""
+    return select_lanes(worker, _items_before, min(rows - tile * TILE_ROWS, TILE_ROWS))

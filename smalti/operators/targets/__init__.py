@@ -1,0 +1,5 @@
+"""Compiles plain Python functions into kernels, and launches them on the CPU or a CUDA GPU."""
+
+from smalti.operators.targets.base import Argument, Array, Kernel, Target
+
+__all__ = ["Argument", "Array", "Kernel", "Target"]

@@ -1,0 +1,136 @@
+"""The intrinsics that differ by target, for the CPU: one thread holds all 32 lanes of a tile."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from smalti.operators.targets.intrinsics import LANES, TILE_ROWS, Cursor, Pointer, Selection, Worker
+from smalti.operators.targets.layout import (
+    CAPACITY,
+    COLUMN_COUNT,
+    COLUMNS,
+    COUNTER,
+    MASKS,
+    PART,
+    PARTS,
+    STAGED,
+    STAGING_ROWS,
+    THREAD,
+)
+from smalti.operators.targets.llvm import (
+    I32,
+    Lowering,
+    address_of,
+    advance,
+    atomic_add,
+    call_llvm,
+    count_ones,
+    ir,
+    pointer_to,
+    trailing_zeros,
+)
+
+
+@intrinsic
+def _prefetch(typing: Any, pointer: Any) -> Lowering:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), arguments[0], I32(0), I32(2), I32(1))
+
+    return types.void(pointer), emit
+
+
+def prefetch_lines(words: Pointer, count: int) -> None:
+    for half_line in range(2 * count):
+        _prefetch(advance(words, half_line * 16))
+
+
+def share_words(words: Pointer, count: int, offset: int) -> Pointer:
+    return words
+
+
+def my_rows(worker: Worker, rows: int) -> range:
+    share = (rows + worker[PARTS] - 1) // worker[PARTS]
+    return range(worker[PART] * share, min(rows, (worker[PART] + 1) * share))
+
+
+def my_tiles(worker: Worker, rows: int) -> range:
+    return my_rows(worker, (rows + TILE_ROWS - 1) // TILE_ROWS)
+
+
+def my_replica(worker: Worker, replicas: int) -> int:
+    return worker[THREAD] if replicas > 1 else 0
+
+
+def replica_is_private(replicas: int) -> bool:
+    return replicas > 1
+
+
+def select_lanes(worker: Worker, mask_of: Callable[[int, Any], int], state: Any) -> Selection:
+    live = pointer_to(address_of(advance(worker, MASKS)), np.uint32)
+    for lane in range(LANES):
+        live[lane] = mask_of(lane, state)
+    return live
+
+
+def narrow_lanes(live: Selection, mask_of: Callable[[int, int, Any], int], state: Any) -> Selection:
+    for lane in range(LANES):
+        live[lane] &= mask_of(lane, live[lane], state)
+    return live
+
+
+def _row_list(live: Selection) -> Pointer:
+    return pointer_to(address_of(advance(live, LANES)), np.uint16)
+
+
+def survivors(live: Selection) -> Cursor:
+    """Lists the rows after the masks. They are visited from the list's end, so the cursor is a count."""
+    rows = _row_list(live)
+    everywhere, occupied = live[0], 0
+    for lane in range(LANES):
+        everywhere &= live[lane]
+        occupied |= np.int64(live[lane] != 0) << lane
+    count = 0
+    if everywhere == 0xFFFFFFFF:
+        count, occupied = TILE_ROWS, 0
+        for row in range(TILE_ROWS):
+            rows[row] = TILE_ROWS - 1 - row
+    while occupied:
+        lane = trailing_zeros(occupied)
+        occupied &= occupied - 1
+        mask = np.int64(live[lane])
+        end = count + count_ones(mask)
+        while count < end:
+            # Four at a time, wanted or not: a branch for each row would be mispredicted.
+            for n in range(4):
+                rows[count + n] = trailing_zeros(mask) * LANES + lane
+                mask &= mask - 1
+            count += 4
+        count = end
+    return count
+
+
+def next_row(live: Selection, cursor: Cursor) -> tuple[Any, Cursor]:
+    return np.uint32(_row_list(live)[cursor - 1]), cursor - 1
+
+
+def claim_row(worker: Worker, output: Pointer) -> int:
+    """Rows wait in the thread's own staging area, so that threads share no counter or cache line for each."""
+    if worker[STAGED] == STAGING_ROWS:
+        flush_rows(worker, output)
+    worker[STAGED] += 1
+    return output[CAPACITY] + worker[THREAD] * STAGING_ROWS + worker[STAGED] - 1
+
+
+def flush_rows(worker: Worker, output: Pointer) -> None:
+    count, worker[STAGED] = worker[STAGED], 0
+    start = atomic_add(pointer_to(output[COUNTER], np.int64), 0, count)
+    if start + count <= output[CAPACITY]:
+        for column in range(output[COLUMN_COUNT]):
+            address, size = output[COLUMNS + 2 * column], output[COLUMNS + 2 * column + 1]
+            staged = pointer_to(address + (output[CAPACITY] + worker[THREAD] * STAGING_ROWS) * size, np.uint8)
+            final = pointer_to(address + start * size, np.uint8)
+            for byte in range(count * size):
+                final[byte] = staged[byte]

@@ -1,0 +1,118 @@
+"""The intrinsics that differ by target, for CUDA: a warp holds a tile, and each of its threads one lane.
+
+When there are fewer tiles than warps, 2**worker warps share each tile's items.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import cuda, types
+from numba.extending import intrinsic
+
+from smalti.operators.targets.intrinsics import LANES, TILE_ROWS, Cursor, Pointer, Selection, Worker
+from smalti.operators.targets.layout import BLOCK_THREADS, CAPACITY, COUNTER
+from smalti.operators.targets.llvm import (
+    I32,
+    Lowering,
+    address_of,
+    advance,
+    atomic_add,
+    inline_ptx,
+    ir,
+    leading_zeros,
+    pointer_to,
+)
+
+
+@intrinsic
+def shared_memory(typing: Any, dtype: Any) -> Lowering:
+    """A pointer to the start of the launch's shared memory."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        memory = builder.module.globals.get("smalti_shared")
+        if memory is None:
+            memory = ir.GlobalVariable(builder.module, ir.ArrayType(I32, 0), "smalti_shared", addrspace=3)
+            memory.linkage, memory.align = "external", 16
+        generic = builder.addrspacecast(memory, memory.value_type.as_pointer())
+        return builder.bitcast(generic, context.get_value_type(signature.return_type))
+
+    return types.CPointer(dtype.instance_type)(dtype), emit
+
+
+@intrinsic
+def _prefetch(typing: Any, address: Any) -> Lowering:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        inline_ptx(builder, "prefetch.global.L2 [$0];", "l", ir.VoidType(), *arguments)
+
+    return types.void(types.int64), emit
+
+
+def _lane() -> int:
+    return cuda.threadIdx.x & (LANES - 1)
+
+
+def _warp() -> int:
+    """Neighbouring warps lie in different blocks, so that a few tiles spread over all multiprocessors."""
+    return (cuda.threadIdx.x >> 5) * cuda.gridDim.x + cuda.blockIdx.x
+
+
+def prefetch_lines(words: Pointer, count: int) -> None:
+    if _lane() < count:
+        _prefetch(address_of(advance(words, _lane() * LANES)))
+
+
+def share_words(words: Pointer, count: int, offset: int) -> Pointer:
+    copy = advance(shared_memory(np.uint32), offset)
+    for word in range(cuda.threadIdx.x, count, BLOCK_THREADS):
+        copy[word] = words[word]
+    cuda.syncthreads()
+    return copy
+
+
+def my_rows(worker: Worker, rows: int) -> range:
+    share = np.int64(np.uint32(rows >> 10) // np.uint32(cuda.gridDim.x) + 1) * BLOCK_THREADS
+    start = cuda.blockIdx.x * share
+    return range(start + cuda.threadIdx.x, min(rows, start + share), BLOCK_THREADS)
+
+
+def my_tiles(worker: Worker, rows: int) -> range:
+    # A 64-bit range would call a slow division routine.
+    tiles, warps = (rows + TILE_ROWS - 1) >> 10, cuda.gridDim.x * (BLOCK_THREADS // LANES)
+    return range(np.int32(_warp() >> worker), np.int32(tiles), np.int32(warps))
+
+
+def my_replica(worker: Worker, replicas: int) -> int:
+    return (cuda.blockIdx.x * LANES + _lane()) & (replicas - 1)
+
+
+def replica_is_private(replicas: int) -> bool:
+    return False
+
+
+def select_lanes(worker: Worker, mask_of: Callable[[int, Any], int], state: Any) -> Selection:
+    items = 32 >> worker
+    mine = ((1 << items) - 1) << (_warp() & ((1 << worker) - 1)) * items
+    return np.uint32(mask_of(_lane(), state) & mine)
+
+
+def narrow_lanes(live: Selection, mask_of: Callable[[int, int, Any], int], state: Any) -> Selection:
+    return np.uint32(live & mask_of(_lane(), live, state)) if live else live
+
+
+def survivors(live: Selection) -> Cursor:
+    return live
+
+
+def next_row(live: Selection, cursor: Cursor) -> tuple[Any, Cursor]:
+    item = np.uint32(31 - leading_zeros(cursor))
+    return np.uint32(item * LANES + _lane()), np.uint32(cursor ^ np.uint32(1) << item)
+
+
+def claim_row(worker: Worker, output: Pointer) -> int:
+    # The assembler turns this into one atomic a warp. Rows that do not fit all land on one spare row.
+    return min(atomic_add(pointer_to(output[COUNTER], np.int64), 0, 1), output[CAPACITY])
+
+
+def flush_rows(worker: Worker, output: Pointer) -> None:
+    pass

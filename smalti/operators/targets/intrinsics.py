@@ -1,0 +1,176 @@
+"""The few operations that each target implements in its own way. They run only inside kernels.
+
+`worker` is a kernel's first parameter. On the GPU a worker is one thread, which holds one lane of a tile.
+On the CPU it is a thread that holds all 32 lanes.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from smalti.operators.targets.linking import per_target
+
+Pointer = Any  # index it as an array, without bounds
+Worker = Any
+Selection = Any  # a 32-bit mask for each lane that the worker holds; bit n is the lane's item n
+Cursor = Any  # stands for the selected rows not yet visited; false when there are none
+
+LANES = 32
+TILE_ROWS = 1024
+
+# Memory
+
+
+@per_target
+def pointer_to(address: int, dtype: type) -> Pointer:
+    """A pointer into main memory, to values of a NumPy scalar type."""
+
+
+@per_target
+def address_of(pointer: Pointer) -> int: ...
+
+
+@per_target
+def advance(pointer: Pointer, count: int) -> Pointer:
+    """A pointer `count` values further on."""
+
+
+@per_target
+def prefetch_lines(words: Pointer, count: int) -> None:
+    """Start fetching up to 32 lines of 32 words. All lanes of a tile call this together."""
+
+
+@per_target
+def share_words(words: Pointer, count: int, offset: int) -> Pointer:
+    """Words that will be read at random, in the fastest memory: `offset` words into the GPU's shared memory.
+
+    Every worker calls this, before its loop.
+    """
+
+
+# Atomics. Each returns the value that was there before.
+
+
+@per_target
+def atomic_add(pointer: Pointer, index: int, value: Any) -> Any:
+    """Works on integers and on float64."""
+
+
+@per_target
+def atomic_or(pointer: Pointer, index: int, value: int) -> Any: ...
+
+
+@per_target
+def atomic_max(pointer: Pointer, index: int, value: int) -> Any:
+    """Compares as the pointer's type does: signed or unsigned."""
+
+
+@per_target
+def atomic_exchange(pointer: Pointer, index: int, value: int) -> Any: ...
+
+
+@per_target
+def compare_and_swap(pointer: Pointer, index: int, expected: int, value: int) -> Any: ...
+
+
+@per_target
+def fence() -> None:
+    """Make this worker's earlier writes visible to all others before its later ones."""
+
+
+# Bits. The counts have the type of their argument.
+
+
+@per_target
+def count_ones(value: int) -> Any: ...
+
+
+@per_target
+def trailing_zeros(value: int) -> Any: ...
+
+
+@per_target
+def leading_zeros(value: int) -> Any: ...
+
+
+@per_target
+def funnel_shift(low: int, high: int, shift: int) -> Any:
+    """The uint32 that starts at bit `shift % 32` of two joined 32-bit words."""
+
+
+@per_target
+def multiply_high(left: int, right: int) -> Any:
+    """The upper half, as a uint64, of the product of two unsigned 64-bit values."""
+
+
+@per_target
+def reinterpret(value: Any, dtype: type) -> Any:
+    """The same bits as another NumPy scalar type of the same size."""
+
+
+@per_target
+def choose(condition: bool, if_true: Any, if_false: Any) -> Any:
+    """A conditional expression that never branches. The result has the type of `if_true`."""
+
+
+@per_target
+def unrolled(count: int, step: Callable[[int, Any, Any], Any], total: Any, state: Any) -> Any:
+    """`for n in range(count): total = step(n, total, state)`, written out. `count` must be a constant."""
+
+
+# Sharing out the work
+
+
+@per_target
+def my_rows(worker: Worker, rows: int) -> Iterable[int]:
+    """This worker's share of `range(rows)`."""
+
+
+@per_target
+def my_tiles(worker: Worker, rows: int) -> Iterable[int]:
+    """The tiles of a table of `rows` rows that this worker has a part in."""
+
+
+@per_target
+def my_replica(worker: Worker, replicas: int) -> int:
+    """Which copy of an accumulator to update. On the CPU, each thread has its own unless there is only one."""
+
+
+@per_target
+def replica_is_private(replicas: int) -> bool:
+    """Whether updates to `my_replica` need no atomics."""
+
+
+# Selections. A function that takes one and returns one may reuse its memory.
+
+
+@per_target
+def select_lanes(worker: Worker, mask_of: Callable[[int, Any], int], state: Any) -> Selection:
+    """A new selection of `mask_of(lane, state)` in each lane, less the items that other workers take."""
+
+
+@per_target
+def narrow_lanes(live: Selection, mask_of: Callable[[int, int, Any], int], state: Any) -> Selection:
+    """Keep only `mask_of(lane, mask, state)` in each lane."""
+
+
+@per_target
+def survivors(live: Selection) -> Cursor:
+    """Start visiting the selected rows: `while cursor: row, cursor = next_row(live, cursor)`."""
+
+
+@per_target
+def next_row(live: Selection, cursor: Cursor) -> tuple[int, Cursor]:
+    """A row's place in its tile, from 0 to 1023, and the rest of the rows."""
+
+
+# Appending rows. `output` is laid out as `smalti.operators.block.append` says.
+
+
+@per_target
+def claim_row(worker: Worker, output: Pointer) -> int:
+    """Where to write the columns of a new row."""
+
+
+@per_target
+def flush_rows(worker: Worker, output: Pointer) -> None:
+    """Every worker calls this after its last `claim_row`."""
