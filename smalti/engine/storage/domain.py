@@ -8,7 +8,7 @@ from smalti.engine.types import Kind, SqlType
 
 @dataclass(frozen=True)
 class Domain:
-    """Every value lies from `low` to `high`: integers as `Kind` says, or codes for text. Floats have no bounds."""
+    """Values lie from `low` to `high`: integers as `Kind` says, or codes for text. Floats are unbounded."""
 
     type: SqlType
     low: int = 0

@@ -25,7 +25,7 @@ class Kernel:
     def __init__(self, function: Callable[..., None]) -> None:
         assert isinstance(function, FunctionType)
         self.function = function
-        self.loaded: dict[tuple["Target", Signature], Any] = {}
+        self.loaded: dict[tuple[Target, Signature], Any] = {}
 
 
 def signature_of(arguments: Sequence[Argument]) -> Signature:

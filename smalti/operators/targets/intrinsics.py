@@ -132,7 +132,7 @@ def my_tiles(worker: Worker, rows: int) -> Iterable[int]:
 
 @per_target
 def my_replica(worker: Worker, replicas: int) -> int:
-    """Which copy of an accumulator to update. On the CPU, each thread has its own unless there is only one."""
+    """Which copy of an accumulator to update. Each CPU thread has its own, unless there is only one."""
 
 
 @per_target
