@@ -1,0 +1,17 @@
+import pytest
+
+from smalti.operators.targets.cpu import cpu_target
+from smalti.operators.targets.discovery import cuda_target, gpu_count
+
+DEVICES = ["cpu", "gpu"] if gpu_count() else ["cpu"]
+
+
+@pytest.fixture(scope="session", params=DEVICES)
+def device(request):
+    """Each device that is present, as `connect` names it."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def target(device):
+    return cuda_target(0) if device == "gpu" else cpu_target()
