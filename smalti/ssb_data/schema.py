@@ -1,0 +1,78 @@
+"""The five SSB tables, with their columns in the order of dbgen's files."""
+
+import pyarrow as pa
+
+_INT, _TEXT = pa.int32(), pa.string()
+
+
+def _table(prefix: str, **columns: pa.DataType) -> pa.Schema:
+    return pa.schema([(f"{prefix}_{name}", column_type) for name, column_type in columns.items()])
+
+
+_CONTACT = dict.fromkeys(["name", "address", "city", "nation", "region", "phone"], _TEXT)
+
+SCHEMAS = {
+    "customer": _table("c", custkey=_INT, **_CONTACT, mktsegment=_TEXT),
+    "supplier": _table("s", suppkey=_INT, **_CONTACT),
+    "part": _table(
+        "p",
+        partkey=_INT,
+        name=_TEXT,
+        mfgr=_TEXT,
+        category=_TEXT,
+        brand1=_TEXT,
+        color=_TEXT,
+        type=_TEXT,
+        size=_INT,
+        container=_TEXT,
+    ),
+    "date": _table(
+        "d",
+        datekey=_INT,
+        date=_TEXT,
+        dayofweek=_TEXT,
+        month=_TEXT,
+        year=_INT,
+        yearmonthnum=_INT,
+        yearmonth=_TEXT,
+        daynuminweek=_INT,
+        daynuminmonth=_INT,
+        daynuminyear=_INT,
+        monthnuminyear=_INT,
+        weeknuminyear=_INT,
+        sellingseason=_TEXT,
+        lastdayinweekfl=_INT,
+        lastdayinmonthfl=_INT,
+        holidayfl=_INT,
+        weekdayfl=_INT,
+    ),
+    "lineorder": _table(
+        "lo",
+        orderkey=pa.int64(),  # passes 32 bits at scale factor 358
+        linenumber=_INT,
+        custkey=_INT,
+        partkey=_INT,
+        suppkey=_INT,
+        orderdate=_INT,
+        orderpriority=_TEXT,
+        shippriority=_INT,
+        quantity=_INT,
+        extendedprice=_INT,
+        ordtotalprice=_INT,
+        discount=_INT,
+        revenue=_INT,
+        supplycost=_INT,
+        tax=_INT,
+        commitdate=_INT,
+        shipmode=_TEXT,
+    ),
+}
+
+# Published data and query sets disagree on these names. Ours comes first.
+DATE_TABLE_NAMES = ("date", "dates", "dwdate", "ddate")
+BRAND_COLUMN_NAMES = ("p_brand1", "p_brand")
+
+
+def standard_name(table: str) -> str:
+    """Our name for a table that may go by another."""
+    return "date" if table.casefold() in DATE_TABLE_NAMES else table.casefold()
