@@ -75,13 +75,16 @@ class KernelWriter:
     def table(self, hint: str, array: np.ndarray) -> str:
         return self.argument(hint, HostArray(array))
 
-    def call(self, function: Callable[..., Any], *arguments: str | int) -> str:
-        """Code that calls a primitive."""
+    def refer(self, function: Callable[..., Any]) -> str:
+        """The name by which the kernel knows a primitive."""
         name = next((name for name, known in self._functions.items() if known is function), None)
         if name is None:
             name = self.fresh(function.__name__)
             self._functions[name] = function
-        return f"{name}({', '.join(map(str, arguments))})"
+        return name
+
+    def call(self, function: Callable[..., Any], *arguments: str | int) -> str:
+        return f"{self.refer(function)}({', '.join(map(str, arguments))})"
 
     def let(self, hint: str, code: str) -> str:
         """A variable for code that has no effects. If nothing reads it, the line is left out."""

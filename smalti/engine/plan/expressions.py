@@ -6,8 +6,9 @@ type, and only going past 128 bits is an error.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum, auto
+from itertools import count
 
 from smalti.engine.types import BOOLEAN, SqlType
 
@@ -98,6 +99,7 @@ class Column:
 
     name: str
     type: SqlType
+    number: int = field(default_factory=count().__next__, repr=False)  # columns made later have greater ones
 
 
 @dataclass(frozen=True)

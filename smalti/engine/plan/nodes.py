@@ -35,7 +35,7 @@ class Filter:
 
 @dataclass(frozen=True, eq=False)
 class Compute:
-    """Adds columns, each an expression over the input's."""
+    """Adds columns, each an expression over the input's and those defined before it."""
 
     input: Node
     definitions: tuple[tuple[Column, Expression], ...]
@@ -159,3 +159,13 @@ def columns_of(node: Node) -> list[Column]:
         case Shared():
             return [column for column, _ in node.columns]
     return []
+
+
+def all_nodes(root: Node) -> list[Node]:
+    """Every node of a plan, once."""
+    nodes = [root]
+    seen = {root}
+    for node in nodes:
+        nodes += [each for each in inputs_of(node) if each not in seen]
+        seen.update(inputs_of(node))
+    return nodes

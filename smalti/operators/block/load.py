@@ -45,7 +45,7 @@ def prefetch_tile(tile: Tile) -> None:
 def unpack_item(tile: Tile, lane: int, item: int) -> Any:
     """One code, as a uint32. Given a constant item, this comes down to a shift and a mask."""
     words, width = tile
-    start = np.uint32(item * width)
+    start = item * width
     lane_words = advance(words, lane)
     low = lane_words[np.uint32(start & ~31)]
     high = lane_words[np.uint32((start + width - 1) & ~31)]

@@ -49,6 +49,7 @@ class Target(ABC):
     implementations: tuple[str, ...]  # the modules that implement the `per_target` functions
     compilers: tuple[str, ...]  # the packages whose versions shape the machine code
     shared_bytes: int  # the most shared memory that a launch may ask for
+    kernels_compiled = 0  # by this process, rather than found in the disk cache
 
     def load(self, kernel: Kernel, signature: Signature) -> Any:
         """The kernel ready to launch: from this process, from the disk cache, or newly compiled."""
@@ -56,8 +57,12 @@ class Target(ABC):
         if loaded is None:
             toolchain = cache.toolchain(self.implementations, self.compilers)
             key = (fingerprint(kernel.function), signature, self.architecture, toolchain)
-            binary = cache.fetch(repr(key), lambda: self.compile(kernel, signature))
-            loaded = kernel.loaded[self, signature] = self.link(binary)
+
+            def build() -> bytes:
+                self.kernels_compiled += 1
+                return self.compile(kernel, signature)
+
+            loaded = kernel.loaded[self, signature] = self.link(cache.fetch(repr(key), build))
         return loaded
 
     def launch(self, kernel: Kernel, arguments: Sequence[Argument], rows: int, shared_bytes: int = 0) -> None:

@@ -35,7 +35,7 @@ def _processor_name() -> str:
 
 class CpuTarget(Target):
     xp = np
-    implementations = ("llvm", "cpu_lanes", "layout", "cpu_compiler")
+    implementations = ("llvm", "cpu_lanes", "cpu_blocks", "layout", "cpu_compiler")
     compilers = ("numba", "llvmlite")
     shared_bytes = 0
 

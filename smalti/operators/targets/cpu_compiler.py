@@ -84,6 +84,8 @@ def _linker() -> Linker:
 @cache
 def _machine() -> llvm.TargetMachine:
     features = llvm.get_host_cpu_features().flatten()
+    if "+avx2" in features:  # LLVM's tuning for some processors avoids gathers, which bitmap probes gain from
+        features += ",+fast-gather,+slow-shld"
     target = llvm.Target.from_default_triple()
     return target.create_target_machine(llvm.get_host_cpu_name(), features, reloc="pic", codemodel="small")
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from smalti.operators.targets.intrinsics import LANES, TILE_ROWS, Cursor, Pointer, Selection, Worker
@@ -42,6 +43,14 @@ def _prefetch(typing: Any, pointer: Any) -> Lowering:
     return types.void(pointer), emit
 
 
+@intrinsic
+def _stack_masks(typing: Any) -> Lowering:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return cgutils.alloca_once(builder, I32, size=LANES)
+
+    return types.CPointer(types.uint32)(), emit
+
+
 def prefetch_lines(words: Pointer, count: int) -> None:
     for half_line in range(2 * count):
         _prefetch(advance(words, half_line * 16))
@@ -68,6 +77,10 @@ def replica_is_private(replicas: int) -> bool:
     return replicas > 1
 
 
+def across_lanes(combine: Callable[[Any, Any], Any], value: int) -> tuple[int, bool]:
+    return value, True
+
+
 def select_lanes(worker: Worker, mask_of: Callable[[int, Any], int], state: Any) -> Selection:
     live = pointer_to(address_of(advance(worker, MASKS)), np.uint32)
     for lane in range(LANES):
@@ -76,8 +89,11 @@ def select_lanes(worker: Worker, mask_of: Callable[[int, Any], int], state: Any)
 
 
 def narrow_lanes(live: Selection, mask_of: Callable[[int, int, Any], int], state: Any) -> Selection:
+    passed = _stack_masks()  # storing straight into `live` might alias the column, and would not vectorise
     for lane in range(LANES):
-        live[lane] &= mask_of(lane, live[lane], state)
+        passed[lane] = mask_of(lane, live[lane], state)
+    for lane in range(LANES):
+        live[lane] &= passed[lane]
     return live
 
 
@@ -91,7 +107,7 @@ def survivors(live: Selection) -> Cursor:
     everywhere, occupied = live[0], 0
     for lane in range(LANES):
         everywhere &= live[lane]
-        occupied |= np.int64(live[lane] != 0) << lane
+        occupied |= (live[lane] != 0) << lane
     count = 0
     if everywhere == 0xFFFFFFFF:
         count, occupied = TILE_ROWS, 0

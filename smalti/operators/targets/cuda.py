@@ -13,7 +13,7 @@ from smalti.operators.targets.layout import BLOCK_THREADS
 class CudaTarget(Target):
     """Launches go to CuPy's current stream, and must be made with this GPU as CuPy's current device."""
 
-    implementations = ("llvm", "cuda_lanes", "layout", "cuda_compiler")
+    implementations = ("llvm", "cuda_lanes", "cuda_blocks", "layout", "cuda_compiler")
     compilers = ("numba", "llvmlite", "numba-cuda")
 
     def __init__(self, index: int) -> None:

@@ -90,6 +90,12 @@ def replica_is_private(replicas: int) -> bool:
     return False
 
 
+def across_lanes(combine: Callable[[Any, Any], Any], value: int) -> tuple[int, bool]:
+    for step in range(5):
+        value = combine(value, cuda.shfl_xor_sync(0xFFFFFFFF, value, 1 << step))
+    return value, _lane() == 0
+
+
 def select_lanes(worker: Worker, mask_of: Callable[[int, Any], int], state: Any) -> Selection:
     items = 32 >> worker
     mine = ((1 << items) - 1) << (_warp() & ((1 << worker) - 1)) * items

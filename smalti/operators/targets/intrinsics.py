@@ -140,6 +140,11 @@ def replica_is_private(replicas: int) -> bool:
     """Whether updates to `my_replica` need no atomics."""
 
 
+@per_target
+def across_lanes(combine: Callable[[Any, Any], Any], value: int) -> tuple[int, bool]:
+    """An int64 combined over the workers that share tiles, and whether this one is their leader."""
+
+
 # Selections. A function that takes one and returns one may reuse its memory.
 
 
@@ -163,7 +168,7 @@ def next_row(live: Selection, cursor: Cursor) -> tuple[int, Cursor]:
     """A row's place in its tile, from 0 to 1023, and the rest of the rows."""
 
 
-# Appending rows. `output` is laid out as `smalti.operators.block.append` says.
+# Appending rows, to an `output` from `layout.describe_output`.
 
 
 @per_target

@@ -1,0 +1,188 @@
+"""A pipeline: one kernel that takes each row of a source through filters and probes to a sink.
+
+Operators write their lines as they are applied. A column is loaded by the first line that needs it.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from smalti.engine.codegen.fields import Relation
+from smalti.engine.codegen.scalar import Lowering
+from smalti.engine.codegen.table_scan import Stage, TableScan
+from smalti.engine.codegen.value import ALWAYS, Value
+from smalti.engine.codegen.writer import KernelWriter, Section
+from smalti.engine.plan.code_space import Spans, share_within
+from smalti.engine.plan.expressions import Call, Column, Expression
+from smalti.engine.plan.nodes import Scan
+from smalti.engine.storage.domain import Domain
+from smalti.engine.storage.packed import Coding
+from smalti.engine.types import BIGINT
+from smalti.operators.block.bitmap import bitmap_words
+from smalti.operators.targets import Array
+from smalti.operators.targets.intrinsics import my_rows
+
+# No machine visits this many rows in a week, so it bounds sums when nothing smaller is proved.
+MOST_ROWS = 2**56
+_LISTED_BITMAP_BITS = 2**20
+
+
+@dataclass(frozen=True)
+class KeySet:
+    """The keys that a side has, as a bitmap over the codes of `codings` packed together."""
+
+    codings: tuple[Coding, ...]
+    bitmap: Array
+    words: int
+    share: float  # of the possible keys
+    run_summary: Array | None  # for `bitmap_span`, if the keys are one run
+    label: str
+
+
+class Pipeline:
+    def __init__(self, name: str, rows: int) -> None:
+        self.name = name
+        self.writer = KernelWriter()
+        self.setup, self.head, self.body, self.ending = Section(), Section(), self.writer.section, Section()
+        self.notes: list[str] = []
+        self.scan: TableScan | None = None
+        self.rows_argument = ""
+        self.source_rows = self.work = self.most_rows = rows  # `most_rows` is proved to reach this point
+        self.expected_rows = float(rows)
+        self.complete = True  # every source row gets here, once
+        self.index = Column("index", BIGINT)  # of the source row
+        self.position: Column | None = None  # gives the order of the rows, if they have one
+        self.keys: list[frozenset[Column]] = []  # sets of columns on which no two rows are equal
+        self.repeats = False  # a source row may get here more than once
+        self.key_sets: dict[Column, KeySet] = {}  # what earlier probes have left of a column
+        self.computed: dict[Call, Column] = {}  # calls that the host has evaluated
+        self._readers: dict[Column, Callable[[], Value]] = {}
+        self._values: dict[Column, Value] = {}
+        self._lowering = Lowering(self.writer, self._read, self.computed)
+
+    @classmethod
+    def over_table(cls, scan: Scan) -> "Pipeline":
+        pipeline = cls(scan.table.name, scan.table.rows)
+        source = pipeline.scan = TableScan(scan, pipeline.writer, pipeline.setup)
+        pipeline.rows_argument, pipeline.body.depth = source.rows, 3
+        for column in scan.columns:
+            pipeline.define(column, partial(source.value, column))
+        pipeline._define_index(source.row_id)
+        pipeline.position = pipeline.index
+        return pipeline
+
+    @classmethod
+    def over_range(cls, name: str, rows: int) -> "Pipeline":
+        pipeline = cls(name, rows)
+        writer = pipeline.writer
+        row = writer.fresh("row")
+        pipeline.rows_argument, pipeline.body.depth = writer.argument("rows", None), 2
+        with writer.writing(pipeline.head):
+            writer.enter(f"for {row} in {writer.call(my_rows, 'worker', pipeline.rows_argument)}")
+        pipeline._define_index(row)
+        return pipeline
+
+    @classmethod
+    def over_relation(cls, relation: Relation) -> "Pipeline":
+        pipeline = cls.over_range("buffer", relation.rows)
+        writer, row = pipeline.writer, pipeline.value(pipeline.index).code
+        if relation.sequence is not None:
+            row = writer.let("row", f"np.int64({writer.argument('sequence', relation.sequence)}[{row}])")
+        for column, field in relation.fields.items():
+            pipeline.define(column, partial(field.read, writer, column.name, row))
+        pipeline.position = pipeline.index if relation.in_order else relation.position
+        pipeline.keys = list(relation.keys)
+        pipeline.notes.append(f"read {relation.rows:,} buffered rows")
+        return pipeline
+
+    def _define_index(self, code: str) -> None:
+        domain = Domain(BIGINT, 0, max(1, self.source_rows - 1))
+        self.define(self.index, lambda: Value(self.writer.let("row_id", code), domain))
+
+    def define(self, column: Column, reader: Callable[[], Value]) -> None:
+        self._readers[column] = reader
+
+    def define_as(self, column: Column, value: Value) -> None:
+        self.define(column, lambda: value)
+
+    def _read(self, column: Column) -> Value:
+        value = self._values.get(column) or self._readers[column]()
+        if not self.writer.is_guarded:
+            self._values[column] = value
+        return value
+
+    def value(self, expression: Expression) -> Value:
+        return self._lowering.value(expression)
+
+    def holds(self, predicate: Expression) -> str:
+        return self._lowering.holds(predicate)
+
+    @contextmanager
+    def branch(self) -> Iterator[None]:
+        """For lines whose variables the lines after them must not use."""
+        values = dict(self._values)
+        with self._lowering.branch():
+            yield
+        self._values = values
+
+    def require(self, condition: str, share: float = 1.0) -> None:
+        """Drop the rows for which the code is false."""
+        if condition != ALWAYS:
+            self.thin(share)
+            with self.writer.block(f"if not {condition if condition.isidentifier() else f'({condition})'}"):
+                self.writer.do("continue")
+
+    def thin(self, share: float) -> None:
+        self.complete = False
+        self.expected_rows *= share
+
+    def multiply(self, most: int, expected: float) -> None:
+        """Note that each row now goes on up to `most` times."""
+        self.thin(expected)
+        self.most_rows = min(MOST_ROWS, self.most_rows * max(1, most))
+        self.repeats, self.keys, self.position = True, [], None
+
+    def add_stage(self, stage: Stage) -> None:
+        assert self.scan is not None
+        self.scan.stages.append(stage)
+        self.thin(stage.share)
+
+    def keep_codes(self, column: Column, spans: Spans, label: str) -> bool:
+        """Keep the rows whose code is in the spans, if a stage can do that."""
+        packed = self.scan.staged(column) if self.scan else None
+        if not self.scan or not packed or (len(spans) > 1 and packed.coding.codes > _LISTED_BITMAP_BITS):
+            return False
+        self.scan.skip_segments_outside(column, spans)
+        stage = Stage(column, share_within(packed, spans), label)
+        if len(spans) > 1:
+            stage.words = bitmap_words(packed.coding.codes)
+            bits = np.zeros(stage.words * 32, bool)
+            for start, stop in spans:
+                bits[start:stop] = True
+            stage.bitmap = self.writer.table(
+                f"{column.name}_wanted", np.packbits(bits, bitorder="little").view(np.uint32)
+            )
+        else:
+            start, stop = spans[0] if spans else (0, 0)
+            first = self.writer.argument(f"{column.name}_first", start)
+            stage.span = f"({first}, {self.writer.argument(f'{column.name}_count', stop - start)})"
+        self.add_stage(stage)
+        return True
+
+    def unique_on(self, columns: Iterable[Expression]) -> list[Expression] | None:
+        """Those of some columns on which rows are proved to differ, if there are such."""
+        given = list(columns)
+        if self.scan and not self.repeats:
+            for column in given:
+                if (
+                    isinstance(column, Column)
+                    and column in self.scan.columns
+                    and self.scan.columns[column].unique
+                ):
+                    return [column]
+        return next(
+            ([column for column in given if column in key] for key in self.keys if key <= set(given)), None
+        )

@@ -1,0 +1,52 @@
+"""A hash table that a pipeline inserts into, and that grows by running the pipeline again."""
+
+from smalti.engine.codegen.keys import Part, as_tuple
+from smalti.engine.codegen.writer import KernelWriter
+from smalti.engine.runtime.run import Run
+from smalti.operators.block.hash_table import find_key, insert_key
+from smalti.operators.targets import Argument
+
+# At a load of one half, so long a search practically never happens.
+_PATIENCE = 128
+_GROWTH = 8
+
+
+class HashIndex:
+    def __init__(self, expected_keys: float, most_keys: int) -> None:
+        self._enough_slots = 2 * most_keys + 1
+        self.slots = min(self._enough_slots, int(2 * expected_keys) + 16)
+
+    def insert(self, writer: KernelWriter, key: list[Part], hint: str) -> tuple[str, str]:
+        """Names for the key's slot, which is -1 if the table is too full, and for whether the key is new."""
+        self._words = len(key)
+        self._names = [
+            writer.argument(f"{hint}_{name}", None) for name in ("table", "slots", "patience", "full")
+        ]
+        table, slots, patience, full = self._names
+        slot, is_new = writer.fresh(f"{hint}_slot"), writer.fresh(f"new_{hint}")
+        writer.do(
+            f"{slot}, {is_new} = {writer.call(insert_key, table, slots, as_tuple(key), patience, full)}"
+        )
+        return slot, is_new
+
+    def find(self, writer: KernelWriter, key: list[Part], hint: str) -> str:
+        table, slots = (
+            writer.argument(f"{hint}_table", self._table),
+            writer.argument(f"{hint}_slots", self.slots),
+        )
+        return writer.let(f"{hint}_slot", writer.call(find_key, table, slots, as_tuple(key)))
+
+    def allocate(self, run: Run, bound: dict[str, Argument], replayed: dict[str, Argument]) -> None:
+        memory = run.zeros(self.slots * self._words + 1)
+        self._table, self._full = memory, memory[-1:]
+        patience = self.slots if self.slots == self._enough_slots else min(self.slots, _PATIENCE)
+        bound.update(zip(self._names, (self._table, self.slots, patience, self._full), strict=True))
+        # The keys fitted once, so they will again; but in another order one might have to look further.
+        replayed[self._names[2]] = self.slots
+
+    def grew(self, run: Run) -> bool:
+        """Whether the table was too small. If so, it is larger when next allocated."""
+        full = run.observe(self._full, [0])[0]
+        if full:
+            self.slots = min(self._enough_slots, self.slots * _GROWTH)
+        return bool(full)

@@ -1,0 +1,50 @@
+"""Runs the same SQL on Smalti and on DuckDB."""
+
+from dataclasses import replace
+
+import pyarrow as pa
+
+from smalti.engine.session import Session
+from smalti.engine.storage.source import ArrowSource
+from smalti.queries.reference import Outcome, compare, connect_duckdb
+
+# With these, tiny tables take the paths that large ones do: hash tables that overflow, buffers that prove too
+# short, sorts on the device, bitmaps in and out of shared memory.
+CRAMPED = {
+    "small_slots": 1,
+    "slots_a_row": 0,
+    "bits_a_slot": 256,
+    "near_bytes": 0,
+    "shared_rows": 0,
+    "replica_words": 64,
+    "long_list": 4,
+    "reduce_build_rows": 1,
+    "spare_rows": 0,
+    "host_sort_rows": 0,
+    "prefix_rows": 64,
+}
+
+
+class Pair:
+    def __init__(self, device, tables, cramped=False, segment_rows=1024):
+        self.session = Session(device, segment_rows)
+        if cramped:
+            self.session.device.tuning = replace(self.session.device.tuning, **CRAMPED)
+        self.session.add_tables({name: ArrowSource(table) for name, table in tables.items()})
+        self.duckdb = connect_duckdb(1)
+        for name, table in tables.items():
+            self.duckdb.from_arrow(table).create(name)
+
+    def rows(self, query, parameters=None):
+        table = pa.table(self.session.sql(query, parameters))
+        return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
+
+    def check(self, query, parameters=None):
+        """The first run plans, and the second replays: both must agree with DuckDB."""
+        expected = self.duckdb.execute(query, parameters).to_arrow_table()
+        for run in ("first run", "replay"):
+            answer = self.session.sql(query, parameters).to_arrow()
+            answer.validate(full=True)
+            verdict = compare(self.duckdb, query, answer, parameters, expected=expected)
+            assert verdict.outcome is not Outcome.DIFFERENT, f"{run}: {verdict.difference}\n{query}"
+        return answer
