@@ -2,24 +2,16 @@ import duckdb
 import pyarrow as pa
 import pytest
 
-import smalti.errors
+from smalti import DataError
+from smalti.engine.storage.files import read_pieces
 from smalti.ssb_data.columns import Sizes
 from smalti.ssb_data.generator import generate
 
 
 def whole(source):
-    pieces = range(len(source.piece_rows))
-    columns = [
-        pa.table([pa.chunked_array(chunks(source, field, pieces), field.type)], [field.name])[0]
-        for field in source.schema
-    ]
-    return pa.table(columns, source.schema)
-
-
-def chunks(source, field, pieces):
-    arrays = [source.read(field.name, piece).cast(field.type) for piece in pieces]
-    assert [len(array) for array in arrays] == source.piece_rows
-    return [chunk for array in arrays for chunk in getattr(array, "chunks", [array])]
+    pieces = list(read_pieces(source))
+    assert [len(piece) for piece in pieces] == source.piece_rows
+    return pa.concat_tables(pieces)
 
 
 @pytest.fixture(scope="module")
@@ -119,5 +111,5 @@ def test_rows_and_order_keys_pass_32_bits():
 
 @pytest.mark.parametrize("scale_factor", [0, -1, float("nan"), float("inf")])
 def test_a_wrong_scale_factor_is_refused(scale_factor):
-    with pytest.raises(smalti.errors.DataError, match="scale factor"):
+    with pytest.raises(DataError, match="scale factor"):
         generate(scale_factor)

@@ -1,0 +1,235 @@
+"""The `smalti` command. Each command imports what it needs, so that `--help` is quick."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
+import click
+
+from smalti.errors import Error
+
+if TYPE_CHECKING:
+    from smalti.database import Database
+
+Command = Callable[..., None]
+_INTERRUPTED = 130
+
+
+def _complain(kind: str, message: object) -> None:
+    from smalti.display.terminal import complain
+
+    complain(kind, message)
+
+
+class _Program(click.Group):
+    """Turns each failure that a user can cause into one line on stderr. Click itself hushes a closed pipe."""
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        options["standalone_mode"] = False
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
+                sys.exit(super().main(*arguments, **options))
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            sys.exit(error.exit_code)
+        except click.ClickException as error:
+            _complain("error", " ".join(error.format_message().split()))
+            sys.exit(error.exit_code)
+        except click.Abort:
+            sys.exit(_INTERRUPTED)
+        except (Error, OSError, MemoryError) as error:
+            _complain("error", "out of memory" if isinstance(error, MemoryError) else error)
+            sys.exit(1)
+
+
+@click.group(cls=_Program, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="smalti")
+def main() -> None:
+    """Smalti runs SQL as fused kernels over packed columns, on the GPU or the CPU."""
+
+
+def _options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+_PATH = click.Path(path_type=Path, readable=False)
+_SCALE = click.FloatRange(0, min_open=True)
+_devices = click.option("--devices", default="auto", metavar="D", help="auto, cpu, gpu or gpu:N.")
+_repeat = click.option("--repeat", type=click.IntRange(1), default=5, help="Timed runs after the first.")
+_report_format = click.option(
+    "--format", "output_format", type=click.Choice(["table", "json"]), default="table"
+)
+_suite_options = _options(
+    click.argument("names", nargs=-1, metavar="[QUERY]..."),
+    click.option("--sf", type=_SCALE, metavar="N", help="Generate data at this scale factor.  [default: 1]"),
+    click.option("--data", type=_PATH, help="Read the tables from this folder instead."),
+    _devices,
+    _repeat,
+    _report_format,
+)
+_query_options = _options(
+    click.argument("query", required=False),
+    click.option(
+        "-f", "--file", type=click.File(encoding="utf-8-sig"), help="Read the query here; - is stdin."
+    ),
+    click.option(
+        "--data",
+        type=_PATH,
+        multiple=True,
+        required=True,
+        help="A folder of tables, or one file. Repeatable.",
+    ),
+    _devices,
+)
+
+
+def _run_suite(sf: float | None, output_format: str, answer_rows: int | None, **settings: Any) -> None:
+    if sf is not None and settings["data"]:
+        raise click.UsageError("give --sf or --data, not both")
+    from smalti.display.reports import print_report
+    from smalti.display.terminal import progress_bars
+    from smalti.queries.runner import Settings, run_suite
+
+    with progress_bars() as progress:
+        report = run_suite(Settings(scale_factor=sf or 1, **settings), progress)
+    print_report(report, output_format, answer_rows)
+    if differences := report.differences():
+        raise Error("\n".join(differences))
+
+
+@main.group()
+def bench() -> None:
+    """Measure speed beside other engines."""
+
+
+def _add_suite(suite: str, title: str) -> None:
+    group = click.Group(suite, help=f"Run {title}, or write its data.")
+    main.add_command(group)
+
+    @group.command(help=f"Run the queries of {title}, all or those named, and print answers and times.")
+    @_suite_options
+    @click.option("--verify", is_flag=True, help="Compare the answers with DuckDB's; fail on a difference.")
+    @click.option("--max-rows", type=click.IntRange(0), default=5, help="Rows to show of each answer.")
+    def run(max_rows: int, **options: Any) -> None:
+        _run_suite(suite=suite, answer_rows=max_rows, **options)
+
+    @group.command(help=f"Write the tables of {title} to a folder.")
+    @click.option("--sf", type=_SCALE, metavar="N", default=1, help="The scale factor.")
+    @click.option("--out", type=_PATH, required=True, metavar="DIR", help="Nothing in it is replaced.")
+    @click.option(
+        "--format", "file_format", type=click.Choice(["parquet", "arrow", "tbl"]), default="parquet"
+    )
+    def generate(sf: float, out: Path, file_format: str) -> None:
+        from smalti.display.terminal import progress_bars, say
+        from smalti.queries.suites import write_data
+
+        with progress_bars() as progress:
+            write_data(suite, sf, out, file_format, progress)
+        say(f"Wrote {title} at scale factor {sf:g} to {out}")
+
+    @bench.command(suite, help=f"Time {title} here and in DuckDB, and check the answers.")
+    @_suite_options
+    @click.option("--no-duckdb", is_flag=True, help="Time only Smalti, and check nothing.")
+    def measure(no_duckdb: bool, **options: Any) -> None:
+        _run_suite(suite=suite, answer_rows=None, verify=not no_duckdb, compare_speed=True, **options)
+
+
+_add_suite("ssb", "the Star Schema Benchmark")
+_add_suite("tpch", "TPC-H")
+
+
+@bench.command()
+@_devices
+@click.option("--size", "sizes", type=click.IntRange(1), multiple=True, help="A number of keys. Repeatable.")
+@_repeat
+@_report_format
+def operators(devices: str, sizes: tuple[int, ...], repeat: int, output_format: str) -> None:
+    """Time compact, split and sort."""
+    from smalti.display.reports import print_records
+    from smalti.queries import bench_operators
+
+    print_records(bench_operators.run(devices, list(sizes) or None, repeat), output_format)
+
+
+def _read_query(query: str | None, file: TextIO | None) -> str:
+    if query is not None and file is None:
+        return query
+    if query is not None or file is None:
+        raise click.UsageError("give either a query or -f FILE; there is no interactive shell")
+    try:
+        return file.read()
+    except UnicodeDecodeError as error:
+        raise Error(f"{file.name} is not UTF-8 text") from error
+
+
+@contextmanager
+def _database(paths: tuple[Path, ...], devices: str) -> Iterator["Database"]:
+    from smalti.database import Database, open_session
+    from smalti.display.terminal import progress_bars
+    from smalti.inputs import open_paths
+
+    with progress_bars() as progress, Database(open_session(devices, progress=progress)) as database:
+        for name, source in open_paths(paths).items():
+            database.load(name, source)
+        yield database
+
+
+@main.command()
+@_query_options
+@click.option(
+    "--format", "output_format", type=click.Choice(["table", "csv", "json"]), help="[default: table]"
+)
+@click.option("--out", type=_PATH, metavar="FILE", help="Write here: .csv, .json, .parquet or .arrow.")
+@click.option("--max-rows", type=click.IntRange(0), default=1000, help="Rows to show in a table.")
+def sql(
+    query: str | None,
+    file: TextIO | None,
+    data: tuple[Path, ...],
+    devices: str,
+    output_format: str | None,
+    out: Path | None,
+    max_rows: int,
+) -> None:
+    """Run a query on files."""
+    text = _read_query(query, file)
+    from smalti.display.results import print_result, save_result
+
+    with _database(data, devices) as database:
+        result = database.sql(text).to_arrow()
+    if out:
+        save_result(result, output_format, out)
+    else:
+        print_result(result, output_format or "table", max_rows)
+
+
+@main.command()
+@_query_options
+@click.option("--analyze", is_flag=True, help="Run the query, and add what was measured.")
+@click.option("--kernel", is_flag=True, help="Add the generated kernels.")
+def explain(
+    query: str | None, file: TextIO | None, data: tuple[Path, ...], devices: str, analyze: bool, kernel: bool
+) -> None:
+    """Show how a query runs."""
+    text = _read_query(query, file)
+    from smalti.display.terminal import say
+
+    with _database(data, devices) as database:
+        plan = database.explain(text, analyze=analyze, kernel=kernel)
+    say(plan)
+
+
+@main.command()
+def info() -> None:
+    """Show the devices, the kernel cache and the versions."""
+    from smalti.display.reports import print_info
+
+    print_info()

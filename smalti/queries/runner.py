@@ -1,0 +1,194 @@
+"""Runs a benchmark's queries: times them, checks them, and times DuckDB on the same data."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from smalti.database import open_session
+from smalti.engine.session import Session
+from smalti.engine.storage.source import Source
+from smalti.engine.storage.table import Progress
+from smalti.errors import QueryError
+from smalti.operators.targets.cpu import cpu_target
+from smalti.queries import reference
+from smalti.queries.reference import Outcome, Verdict
+from smalti.queries.suites import fit_queries, open_data, read_queries
+
+# The hand-written Crystal-Opt CUDA programs on one H100 80GB HBM3: median ms a query, by scale factor.
+_CRYSTAL_OPT_MS: dict[float, tuple[float, ...]] = {
+    20: (0.36, 0.26, 0.24, 0.79, 0.70, 0.75, 2.03, 1.13, 1.03, 1.03, 2.25, 1.40, 1.36),
+    100: (1.75, 1.24, 1.13, 6.65, 6.20, 5.90, 11.02, 5.57, 5.02, 5.07, 12.17, 7.31, 5.74),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    suite: str  # "ssb" or "tpch"
+    names: Sequence[str] = ()  # none means all
+    scale_factor: float = 1
+    data: Path | None = None  # read instead of generating
+    devices: str = "auto"
+    repeat: int = 5
+    verify: bool = False
+    compare_speed: bool = False
+
+
+@dataclass(frozen=True)
+class Timing:
+    """From SQL text to an Arrow table."""
+
+    cold_ms: float  # the first run, which plans, and compiles what the disk cache lacks
+    warm_ms: float  # the median of the later runs
+
+
+@dataclass
+class QueryRun:
+    answer: pa.Table
+    timing: Timing
+    kernels_compiled: int
+    verdict: Verdict | None = None
+    duckdb: Timing | None = None
+    quoted_crystal_opt_ms: float | None = None
+
+
+@dataclass(frozen=True)
+class DuckDbSetup:
+    version: str
+    threads: int
+    load_seconds: float
+
+
+@dataclass
+class Report:
+    settings: Settings
+    device_kind: str
+    device: str
+    host: str
+    table_rows: dict[str, int]
+    open_seconds: float  # opening or parsing files, or running tpchgen-cli
+    load_seconds: float  # reading or generating the columns, packing them and placing them on the device
+    resident_bytes: int = 0
+    reserved_bytes: int = 0
+    queries: dict[str, QueryRun] = field(default_factory=dict)
+    duckdb: DuckDbSetup | None = None
+
+    def with_outcome(self, outcome: Outcome) -> list[str]:
+        return [name for name, run in self.queries.items() if run.verdict and run.verdict.outcome is outcome]
+
+    def differences(self) -> list[str]:
+        verdicts = {name: run.verdict for name, run in self.queries.items() if run.verdict}
+        return [f"{name} differs: {each.difference}" for name, each in verdicts.items() if each.difference]
+
+
+def run_suite(settings: Settings, progress: Progress) -> Report:
+    queries = read_queries(settings.suite, settings.names)
+    if settings.verify:
+        reference.connect_duckdb().close()  # if it is missing, say so before the long work
+    with closing(open_session(settings.devices, progress=progress)) as session:
+        started = time.perf_counter()
+        with open_data(settings.suite, settings.scale_factor, settings.data, progress) as tables:
+            open_seconds = time.perf_counter() - started
+            queries = fit_queries(settings.suite, queries, tables)
+            report = _load(session, settings, tables, queries, open_seconds)
+            _run_queries(session, report, queries, progress)
+            if settings.verify:
+                _run_duckdb(report, tables, queries, progress)
+    _quote_crystal_opt(report)
+    return report
+
+
+def _load(
+    session: Session,
+    settings: Settings,
+    tables: dict[str, Source],
+    queries: dict[str, str],
+    open_seconds: float,
+) -> Report:
+    started = time.perf_counter()
+    session.add_tables(tables)
+    session.load_columns(list(queries.values()))
+    return Report(
+        settings,
+        session.device.kind,
+        session.device.description,
+        host=f"{cpu_target().name}, {cpu_target().threads} threads",
+        table_rows={name: sum(source.piece_rows) for name, source in tables.items()},
+        open_seconds=open_seconds,
+        load_seconds=time.perf_counter() - started,
+    )
+
+
+def _run_queries(session: Session, report: Report, queries: dict[str, str], progress: Progress) -> None:
+    def ask(query: str) -> tuple[pa.Table, Any]:
+        result = session.sql(query)
+        return result.to_arrow(), result
+
+    for name, query in _each(queries, "running queries", progress):
+        with _blaming(name, QueryError):
+            (answer, result), timing = _time(partial(ask, query), report.settings.repeat)
+        report.queries[name] = QueryRun(answer, timing, result.stats.kernels_compiled)
+    report.resident_bytes, report.reserved_bytes = (
+        session.device.resident_bytes,
+        session.device.reserved_bytes,
+    )
+
+
+def _run_duckdb(
+    report: Report, tables: Mapping[str, Source], queries: dict[str, str], progress: Progress
+) -> None:
+    import duckdb
+
+    threads = cpu_target().threads
+    with reference.connect_duckdb(threads) as connection, _blaming("DuckDB", duckdb.Error):
+        started = time.perf_counter()
+        reference.copy_tables(connection, tables, queries.values(), progress)
+        report.duckdb = DuckDbSetup(duckdb.__version__, threads, time.perf_counter() - started)
+        for name, query in _each(queries, "running DuckDB", progress):
+            run, expected = report.queries[name], None
+            if report.settings.compare_speed:
+                ask = partial(reference.ask_duckdb, connection, query)
+                expected, run.duckdb = _time(ask, report.settings.repeat)
+            run.verdict = reference.compare(connection, query, run.answer, expected=expected)
+
+
+def _quote_crystal_opt(report: Report) -> None:
+    settings = report.settings
+    comparable = settings.suite == "ssb" and settings.data is None and "H100" in report.device
+    if settings.compare_speed and comparable and settings.scale_factor in _CRYSTAL_OPT_MS:
+        quoted = dict(zip(read_queries("ssb"), _CRYSTAL_OPT_MS[settings.scale_factor], strict=True))
+        for name, run in report.queries.items():
+            run.quoted_crystal_opt_ms = quoted[name]
+
+
+def _time(ask: Callable[[], Any], repeat: int) -> tuple[Any, Timing]:
+    """The first run's answer, and the times."""
+
+    def once() -> tuple[Any, float]:
+        started = time.perf_counter()
+        answer = ask()
+        return answer, (time.perf_counter() - started) * 1000
+
+    answer, cold_ms = once()
+    return answer, Timing(cold_ms, statistics.median(once()[1] for _ in range(repeat)))
+
+
+def _each(queries: dict[str, str], label: str, progress: Progress) -> Iterator[tuple[str, str]]:
+    for done, item in enumerate(queries.items()):
+        progress(label, done, len(queries))
+        yield item
+    progress(label, len(queries), len(queries))
+
+
+@contextmanager
+def _blaming(culprit: str, failure: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except failure as error:
+        raise QueryError(f"{culprit}: {error}") from error

@@ -1,0 +1,108 @@
+"""The two benchmarks: their queries, and where their data comes from."""
+
+import math
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import metadata, resources
+from pathlib import Path
+
+from smalti.engine.storage.source import Source
+from smalti.engine.storage.table import Progress
+from smalti.errors import DataError, Error
+from smalti.inputs import open_folder, open_path
+from smalti.ssb_data.generator import generate
+from smalti.ssb_data.spellings import respell
+from smalti.ssb_data.writing import new_data_set, write_tables
+
+_TPCHGEN = "tpchgen-cli"
+_TPCH_TABLES = ("region", "nation", "supplier", "customer", "part", "partsupp", "orders", "lineitem")
+
+
+def read_queries(suite: str, names: Sequence[str] = ()) -> dict[str, str]:
+    """The SQL of the named queries of "ssb" or "tpch", or of all of them. "Q1.1" and "1.1" both mean q1.1."""
+    folder = resources.files(__package__) / suite
+    known = [file.name.removesuffix(".sql") for file in folder.iterdir() if file.name.endswith(".sql")]
+    known.sort(key=lambda name: [int(number) for number in re.findall(r"\d+", name)])
+    chosen = ["q" + name.lower().removeprefix("q") for name in names] or known
+    for given, name in zip(names, chosen, strict=False):
+        if name not in known:
+            raise Error(f"there is no query {given!r}; the queries are {' '.join(known)}")
+    return {name: (folder / f"{name}.sql").read_text("utf-8") for name in chosen}
+
+
+def fit_queries(suite: str, queries: dict[str, str], tables: dict[str, Source]) -> dict[str, str]:
+    """SSB's queries in the data's spellings; TPC-H's with the one constant that depends on the scale."""
+    if suite == "ssb":
+        schemas = {name: source.schema for name, source in tables.items()}
+        return {name: respell(query, schemas) for name, query in queries.items()}
+    suppliers = sum(tables["supplier"].piece_rows) if "supplier" in tables else 0
+    if "q11" in queries and suppliers:
+        # The fraction is 0.0001 / SF, and there are 10,000 suppliers for each unit of SF.
+        return queries | {"q11": re.sub(r"0\.00010*\b", f"{1 / suppliers:.10f}", queries["q11"])}
+    return queries
+
+
+@contextmanager
+def open_data(
+    suite: str, scale_factor: float, path: Path | None, progress: Progress | None = None
+) -> Iterator[dict[str, Source]]:
+    """The tables at `path`, or else generated ones, which last until the block ends."""
+    if path is not None:
+        yield open_path(path)
+    elif suite == "ssb":
+        yield generate(scale_factor)
+    else:
+        with tempfile.TemporaryDirectory(prefix="smalti-tpch-") as folder:
+            _run_tpchgen(scale_factor, Path(folder), "parquet", progress)
+            yield open_folder(folder)
+
+
+def write_data(
+    suite: str, scale_factor: float, folder: Path, file_format: str, progress: Progress | None = None
+) -> None:
+    if suite == "ssb":
+        write_tables(generate(scale_factor), folder, file_format, progress)
+        return
+    with new_data_set(folder, _TPCH_TABLES) as staging:
+        if file_format != "arrow":
+            _run_tpchgen(scale_factor, staging, file_format, progress)
+            return
+        with tempfile.TemporaryDirectory(dir=staging) as parquet:
+            _run_tpchgen(scale_factor, Path(parquet), "parquet", progress)
+            write_tables(open_folder(parquet), staging, file_format, progress)
+
+
+def _run_tpchgen(scale_factor: float, folder: Path, file_format: str, progress: Progress | None) -> None:
+    command = [
+        find_tpchgen(),
+        file_format,
+        "--quiet",
+        f"--scale-factor={scale_factor}",
+        f"--output-dir={folder}",
+    ]
+    if not 0 < scale_factor < math.inf:
+        raise DataError(f"the scale factor must be a number above 0: {scale_factor}")
+    for done, table in enumerate(_TPCH_TABLES, 1):
+        run = subprocess.run(
+            [*command, f"--tables={table}"], capture_output=True, text=True, errors="replace"
+        )
+        if run.returncode:
+            reason = " ".join(run.stderr.split()) or f"exit status {run.returncode}"
+            raise DataError(f"{_TPCHGEN} failed on {table} at scale factor {scale_factor:g}: {reason}")
+        if progress:
+            progress("generating TPC-H", done, len(_TPCH_TABLES))
+
+
+def find_tpchgen() -> str:
+    """An environment that is used without being activated is not on PATH, and nor is `pip --target`'s bin."""
+    beside_package = [str(package.locate_file("bin")) for package in metadata.distributions(name=_TPCHGEN)]
+    folders = [os.path.dirname(sys.executable), *os.get_exec_path(), *beside_package]
+    if program := shutil.which(_TPCHGEN, path=os.pathsep.join(folders)):
+        return program
+    raise Error(f'{_TPCHGEN} is not installed: in the Smalti folder, run `pip install ".[bench]"`')

@@ -1,0 +1,158 @@
+import json
+import os
+import subprocess
+import sys
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from click.testing import CliRunner
+
+from smalti.cli import main
+from smalti.engine.result import Result
+from smalti.engine.storage.source import ArrowSource
+from smalti.queries.suites import fit_queries, read_queries
+
+TOTAL = "select sum(n) as total from t where n > 1"
+
+
+def smalti(*arguments, **options):
+    return CliRunner().invoke(
+        main, [str(argument) for argument in arguments], catch_exceptions=False, **options
+    )
+
+
+def output_of(*arguments, **options):
+    run = smalti(*arguments, **options)
+    assert (run.exit_code, run.stderr) == (0, "")
+    return run.stdout
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    pq.write_table(pa.table({"n": [1, 2, 3]}), tmp_path / "t.parquet")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_ssb_run_prints_the_device_answers_and_times(device):
+    shown = output_of("ssb", "run", "Q1.1", "--sf", 0.01, "--devices", device, "--verify")
+    for expected in ("Device: ", "revenue", "warm ms", "1 of 1 answers are the same"):
+        assert expected in shown
+
+
+@pytest.mark.parametrize("file_format", ["parquet", "tbl"])
+def test_written_ssb_gives_the_generated_answer(file_format):
+    def answer(*data):
+        return json.loads(output_of("ssb", "run", "1.1", *data, "--format", "json"))["queries"][0]["rows"]
+
+    output_of("ssb", "generate", "--sf", 0.01, "--out", "ssb", "--format", file_format)
+    assert answer("--data", "ssb") == answer("--sf", 0.01) != [[None]]
+
+
+def test_a_wrong_answer_fails_the_run(monkeypatch):
+    monkeypatch.setattr(Result, "to_arrow", lambda _: pa.table({"revenue": [7]}))
+    run = smalti("ssb", "run", "q1.1", "--sf", 0.01, "--verify")
+    assert run.exit_code == 1
+    assert run.stderr.startswith("error: q1.1 differs: row 1 is (7), but DuckDB has")
+
+
+def test_two_empty_answers_prove_nothing():
+    shown = output_of("ssb", "run", "q1.1", "--sf", 1e-6, "--verify")
+    assert "0 of 1 answers are the same" in shown and "Empty on both sides" in shown
+
+
+def test_bench_times_both_engines():
+    report = json.loads(output_of("bench", "tpch", "q6", "--sf", 0.002, "--repeat", 1, "--format", "json"))
+    (query,) = report["queries"]
+    assert query["check"] == "same" and report["resident_bytes"] > 0
+    assert report["total"]["duckdb_ratio"] == pytest.approx(query["duckdb_warm_ms"] / query["warm_ms"])
+
+
+def test_bench_without_duckdb(monkeypatch):
+    monkeypatch.setitem(sys.modules, "duckdb", None)
+    assert "DuckDB" not in output_of("bench", "ssb", "q1.1", "--sf", 0.01, "--no-duckdb")
+    assert "DuckDB is not installed" in smalti("bench", "ssb").stderr
+
+
+def test_bench_operators(monkeypatch):
+    def run(device, sizes, repeat):
+        return [{"operator": "sort", "keys": size, "ms": 0.5} for size in sizes]
+
+    monkeypatch.setattr("smalti.queries.bench_operators.run", run)
+    assert output_of("bench", "operators", "--size", 4096).split()[-3:] == ["sort", "4,096", "0.500"]
+
+
+def test_tpch_generate(folder):
+    output_of("tpch", "generate", "--sf", 0.001, "--out", "tpch", "--format", "arrow")
+    assert [path.suffix for path in (folder / "tpch").iterdir()] == [".arrow"] * 8
+
+
+def test_q11_follows_the_scale():
+    suppliers = {"supplier": ArrowSource(pa.table({"s_suppkey": pa.nulls(100_000)}))}
+    assert "* 0.0000100000" in fit_queries("tpch", read_queries("tpch"), suppliers)["q11"]
+
+
+def test_sql(folder):
+    assert output_of("sql", TOTAL, "--data", ".", "--format", "csv") == '"total"\n5\n'
+    assert output_of("sql", "-f", "-", "--data", "t.parquet", "--out", "out.json", input=TOTAL) == ""
+    assert json.loads((folder / "out.json").read_text()) == [{"total": 5}]
+
+
+def test_a_failed_query_leaves_the_old_file(folder):
+    (folder / "out.txt").write_text("mine")
+    run = smalti("sql", "select nothing from t", "--data", ".", "--out", "out.txt")
+    assert run.exit_code == 1 and "nothing" in run.stderr
+    assert (folder / "out.txt").read_text() == "mine"
+
+
+def test_explain():
+    assert "def " not in output_of("explain", TOTAL, "--data", ".")
+    assert "def " in output_of("explain", TOTAL, "--data", ".", "--analyze", "--kernel")
+
+
+def test_info():
+    assert "kernel cache" in output_of("info")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["ssb", "run", "q9"], "no query 'q9'"),
+        (["ssb", "run", "--sf", "0"], "--sf"),
+        (["ssb", "run", "--sf", "nan"], "scale factor"),
+        (["tpch", "run", "--sf", "nan"], "scale factor"),
+        (["ssb", "run", "--sf", "1", "--data", "."], "not both"),
+        (["ssb", "run", "--data", "."], "lineorder"),
+        (["ssb", "run", "--devices", "tpu"], "tpu"),
+        (["ssb", "run", "--devices", "gpu:99"], "GPU"),
+        (["ssb", "generate", "--out", "t.parquet"], "t.parquet"),
+        (["sql", TOTAL, "--data", "gone\x1b[2J"], r"gone\x1b[2J"),
+        (["sql", TOTAL, "--data", ".", "--out", "gone/out.csv"], "cannot write gone/out.csv"),
+        (["sql", "-f", "gone.sql", "--data", "."], "gone.sql"),
+        (["sql", "-f", "t.parquet", "--data", "."], "not UTF-8"),
+        (["sql", "--data", "."], "no interactive shell"),
+    ],
+)
+def test_a_mistake_gets_one_line(arguments, message):
+    run = smalti(*arguments)
+    (line,) = run.stderr.splitlines()
+    assert run.exit_code and not run.stdout
+    assert line.startswith("error: ") and message in line
+
+
+def test_ctrl_c_is_quiet(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("smalti.queries.runner.run_suite", interrupt)
+    run = smalti("ssb", "run")
+    assert (run.exit_code, run.output.strip()) == (130, "")
+
+
+def test_a_closed_pipe_is_quiet():
+    reading, writing = os.pipe()
+    os.close(reading)
+    run = subprocess.run([sys.executable, "-m", "smalti", "info"], stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert run.stderr == b""
