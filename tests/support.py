@@ -41,7 +41,7 @@ class Pair:
 
     def check(self, query, parameters=None):
         """The first run plans, and the second replays: both must agree with DuckDB."""
-        expected = self.duckdb.execute(query, parameters).to_arrow_table()
+        expected = self.duckdb.sql(query, params=parameters).to_arrow_table()
         for run in ("first run", "replay"):
             answer = self.session.sql(query, parameters).to_arrow()
             answer.validate(full=True)

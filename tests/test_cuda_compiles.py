@@ -1,4 +1,4 @@
-"""Without a GPU, the kernels that one would get are still compiled for it, and their logic runs on the CPU."""
+"""Without a GPU, the kernels that one would get are still compiled for it, and are run on the CPU."""
 
 import pytest
 import shop

@@ -126,7 +126,7 @@ def _worth_listing(coding: Coding, sampled_values: int, rows: int) -> bool:
     domain = coding.domain
     if not coding.coded or domain.dictionary is not None or domain.size > _LISTED_SPAN:
         return False
-    return sampled_values <= min(SAMPLE_ROWS // 2, domain.size // 4, rows // 8)
+    return 0 < sampled_values <= min(SAMPLE_ROWS // 2, domain.size // 4, rows // 8)
 
 
 def _values_present(pieces: list[Piece], domain: Domain, parallel: ParallelMap) -> np.ndarray:
