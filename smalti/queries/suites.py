@@ -7,8 +7,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import textwrap
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import metadata, resources
 from pathlib import Path
 
@@ -79,24 +80,25 @@ def write_data(
 
 
 def _run_tpchgen(scale_factor: float, folder: Path, file_format: str, progress: Progress | None) -> None:
-    command = [
-        find_tpchgen(),
-        file_format,
-        "--quiet",
-        f"--scale-factor={scale_factor}",
-        f"--output-dir={folder}",
-    ]
     if not 0 < scale_factor < math.inf:
         raise DataError(f"the scale factor must be a number above 0: {scale_factor}")
-    for done, table in enumerate(_TPCH_TABLES, 1):
-        run = subprocess.run(
-            [*command, f"--tables={table}"], capture_output=True, text=True, errors="replace"
-        )
-        if run.returncode:
-            reason = " ".join(run.stderr.split()) or f"exit status {run.returncode}"
-            raise DataError(f"{_TPCHGEN} failed on {table} at scale factor {scale_factor:g}: {reason}")
-        if progress:
-            progress("generating TPC-H", done, len(_TPCH_TABLES))
+    options = ["--quiet", f"--scale-factor={scale_factor}", f"--output-dir={folder}"]
+    command = [find_tpchgen(), file_format, *options]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, errors="replace") as process:
+        try:
+            complaint = None
+            while complaint is None:
+                with suppress(subprocess.TimeoutExpired):
+                    complaint = process.communicate(timeout=0.2)[1]
+                if progress:
+                    progress(
+                        "generating TPC-H", len(list(folder.glob(f"*.{file_format}"))), len(_TPCH_TABLES)
+                    )
+        finally:
+            process.kill()
+    if process.returncode:
+        reason = textwrap.shorten(complaint, 160) or f"exit status {process.returncode}"
+        raise DataError(f"{_TPCHGEN} failed at scale factor {scale_factor:g}: {reason}")
 
 
 def find_tpchgen() -> str:

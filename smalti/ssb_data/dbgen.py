@@ -2,7 +2,9 @@
 
 import csv
 import io
+import itertools
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,9 +42,12 @@ def read_dbgen(paths: Sequence[Path], table: str) -> Source:
     schema = SCHEMAS.get(named.pop() if named else standard_name(table))
     if schema is None:
         raise DataError(f"{paths[0]}: only the .tbl files of SSB can be read ({', '.join(SCHEMAS)})")
-    _check_chunks(paths)
-    rows = pa.concat_tables(_read_file(path, schema) for path in paths)
-    source = ArrowSource(rows)
+    _refuse_copies(paths)
+    _warn_of_missing_chunks(paths)
+    chunks = [chunk for path in paths if (chunk := _read_file(path, schema)) is not None]
+    if not chunks:
+        raise DataError(f"{paths[0]} holds no rows")
+    source = ArrowSource(pa.concat_tables(chunks))
     source.schema = schema
     return source
 
@@ -52,7 +57,7 @@ def _name_part(path: Path, part: str) -> str:
     return (name and name[part]) or ""
 
 
-def _check_chunks(paths: Sequence[Path]) -> None:
+def _refuse_copies(paths: Sequence[Path]) -> None:
     """Refuse a file beside its own chunks or its own compressed copy, which would count rows twice."""
     for index, path in enumerate(paths):
         for earlier in (other for other in paths[:index] if other.parent == path.parent):
@@ -61,6 +66,13 @@ def _check_chunks(paths: Sequence[Path]) -> None:
                 len(chunks) == 1 or "" in chunks
             ):
                 raise DataError(f"{earlier} and {path.name} may hold the same rows: keep only one of them")
+
+
+def _warn_of_missing_chunks(paths: Sequence[Path]) -> None:
+    numbers = sorted({int(number) for path in paths if (number := _name_part(path, "chunk"))})
+    for number, following in itertools.pairwise(numbers):
+        if following > number + 1:
+            warnings.warn(f"chunk {number + 1} is missing beside {paths[0]}", stacklevel=2)
 
 
 def _open(path: Path) -> pa.NativeFile:
@@ -93,21 +105,22 @@ def _read_layout(path: Path, schema: pa.Schema) -> _Layout | None:
     values = next(csv.reader([line], delimiter=start[1]))
     if schema.names[3].endswith("_city") and "".join(values[3:4]).isdigit():
         raise DataError(f"{path} is a TPC-H file, and only the .tbl files of SSB can be read: use Parquet")
-    is_closed = not values[-1]
+    is_closed = not values[-1].strip()
     return _Layout(start[1], schema.names + [_ROW_END] * is_closed)
 
 
-def _read_file(path: Path, schema: pa.Schema) -> pa.Table:
+def _read_file(path: Path, schema: pa.Schema) -> pa.Table | None:
     with data_errors(f"read {path}"):
         layout = _read_layout(path, schema)
         if layout is None:
-            rows = pa.schema(_field_types(schema)).empty_table()
-        else:
-            try:
-                rows = _parse(path, schema, layout, use_threads=True)
-            except pa.ArrowInvalid:
-                # One thread can number the rows, and pass over those of only spaces.
-                rows = _parse(path, schema, layout, use_threads=False)
+            return None
+        try:
+            rows = _parse(path, schema, layout, use_threads=True)
+        except pa.ArrowInvalid:
+            # One thread can number the rows, and pass over those of only spaces.
+            rows = _parse(path, schema, layout, use_threads=False)
+        if _ROW_END in layout.fields:
+            _require(path, _ROW_END, rows[_ROW_END], r"^\s*$", "is an extra field")
         rows = _without_empty_rows(path, rows.select(schema.names))
         return pa.table(
             {
@@ -124,7 +137,7 @@ def _field_types(schema: pa.Schema) -> dict[str, pa.DataType]:
         )
 
     return {field.name: _CODED_TEXT if is_coded(field) else field.type for field in schema} | {
-        _ROW_END: pa.null()
+        _ROW_END: _CODED_TEXT
     }
 
 
@@ -181,15 +194,21 @@ def _without_empty_rows(path: Path, rows: pa.Table) -> pa.Table:
     return rows.filter(has_key)
 
 
+def _require(path: Path, column: str, texts: pa.ChunkedArray, pattern: str, fault: str) -> None:
+    """Name the first row whose text does not match, testing each distinct text of a block once."""
+    rows_before = 0
+    for block in texts.chunks:
+        is_wrong = pc.invert(pc.match_substring_regex(block.dictionary, pattern))
+        if is_wrong.true_count:
+            row = pc.index(is_wrong.take(block.indices), True).as_py()
+            raise DataError(f"{path}, row {rows_before + row + 1}, {column}: {block[row].as_py()!r} {fault}")
+        rows_before += len(block)
+
+
 def _date_keys(path: Path, column: str, dates: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Both 19950218 and 1995-02-18 as the number 19950218, converting each distinct text once."""
-    keys: list[pa.Array] = []
-    for chunk in dates.chunks:
-        wrong = chunk.dictionary.filter(pc.invert(pc.match_substring_regex(chunk.dictionary, _DATE)))
-        if len(wrong):
-            row = sum(map(len, keys)) + pc.index(chunk.dictionary_decode(), wrong[0]).as_py() + 1
-            raise DataError(
-                f"{path}, row {row}, {column}: {wrong[0].as_py()!r} is not yyyymmdd or yyyy-mm-dd"
-            )
-        keys.append(pc.replace_substring(chunk.dictionary, "-", "").cast(pa.int32()).take(chunk.indices))
-    return pa.chunked_array(keys, pa.int32())
+    """Both 19950218 and 1995-02-18 as the number 19950218."""
+    _require(path, column, dates, _DATE, "is not yyyymmdd or yyyy-mm-dd")
+    return pa.chunked_array(
+        pc.replace_substring(block.dictionary, "-", "").cast(pa.int32()).take(block.indices)
+        for block in dates.chunks
+    )

@@ -48,11 +48,12 @@ def test_each_build_of_dbgen(tmp_path, tables, separator, closed, quoted, iso_da
     "change",
     [
         lambda lines: [line.replace("\n", "\r\n") for line in lines],
+        lambda lines: [line.replace("\n", "  \n") for line in lines],
         lambda lines: ["\ufeff", *lines],
         lambda lines: ["\n", *lines[:9], "\n", "  \n", "|" * 17 + "\n", "||\n", *lines[9:], "\n"],
         lambda lines: [*lines[:-1], lines[-1].rstrip()],
     ],
-    ids=["crlf", "bom", "empty rows", "no last line end"],
+    ids=["crlf", "trailing spaces", "bom", "empty rows", "no last line end"],
 )
 def test_harmless_changes(tmp_path, tables, change):
     path = write(tmp_path / "lineorder.tbl", change(as_lines(tables["lineorder"])))
@@ -66,6 +67,13 @@ def test_chunks_are_read_in_order(tmp_path, tables, suffix):
         write(tmp_path / f"lineorder.tbl.{chunk + 1}{suffix}", lines[chunk * 5 : chunk * 5 + 5])
     assert rows_of(open_folder(tmp_path)["lineorder"]) == tables["lineorder"]
     assert rows_of(open_table("facts", tmp_path / "lineorder.tbl.*")) == tables["lineorder"]
+
+
+def test_a_missing_chunk_is_a_warning(tmp_path, tables):
+    for chunk in (1, 3):
+        write(tmp_path / f"part.tbl.{chunk}", as_lines(tables["part"]))
+    with pytest.warns(UserWarning, match="chunk 2 is missing"):
+        open_folder(tmp_path)
 
 
 @pytest.mark.parametrize(("file", "table"), [("DWDATE.TBL", "d"), ("dates.tbl", "d"), ("days.tbl", "ddate")])
@@ -111,6 +119,7 @@ def test_a_truncated_archive_is_refused(tmp_path, tables):
     [
         (["supplier.tbl"], "s_suppkey|s_name|\n", "no header"),
         (["supplier.tbl"], "1|Supplier#1|street|17|27-918-335-1736|5755.94|words|\n", "TPC-H"),
+        (["part.tbl"], "\n", "holds no rows"),
         (["lineitem.tbl"], "1|2|\n", "only the .tbl files of SSB"),
         (["part.tbl.xz"], "", r"\.xz files cannot be read"),
         (["part.tbl", "part.tbl.gz"], "", "same rows"),
