@@ -9,7 +9,7 @@ from smalti.engine.sql.limits import too_large
 from smalti.engine.sql.literals import Parameters, bind_parameters
 from smalti.engine.sql.parse import parse
 from smalti.engine.sql.query import bind_query
-from smalti.engine.sql.refusal import Refusal
+from smalti.engine.sql.refusal import Refusal, located
 from smalti.engine.storage.table import Table
 
 __all__ = ["bind"]
@@ -24,7 +24,8 @@ def bind(text: str, parameters: Parameters, tables: Mapping[str, Table]) -> Quer
         tree = parse(text)
         has_parameters = parameters is not None or any(mark in text for mark in "?$:")
         values = bind_parameters(tree, parameters) if has_parameters else {}
-        return finish(bind_query(tree, Context(Statement(tables, values, bind_query))))
+        with located(tree):
+            return finish(bind_query(tree, Context(Statement(tables, values, bind_query))))
     except Refusal as refusal:
         raise refusal.to_error(text) from None
     except RecursionError:  # the parser recurses on a few things that no limit counts, such as NOT NOT NOT

@@ -74,7 +74,7 @@ def between(value: Expression, low: Expression, high: Expression) -> Expression:
 
 
 def in_list(value: Expression, items: Sequence[Expression]) -> Expression:
-    constants: dict[Expression, list[Literal]] = {}  # by the form of the value that they are compared with
+    lists: list[list[Expression]] = []  # each form that the value is compared in, then its constants
     others: list[Expression] = []
     for item in items:
         test = compare(Op.EQUAL, value, item)
@@ -83,9 +83,9 @@ def in_list(value: Expression, items: Sequence[Expression]) -> Expression:
             others.append(test)
         elif right.value is None:
             others.append(Literal(None, BOOLEAN))
+        elif listed := next((listed for listed in lists if listed[0] == left), None):
+            listed.append(right)
         else:
-            constants.setdefault(left, []).append(right)
-    lists = [
-        condition(Op.IN if len(listed) > 1 else Op.EQUAL, left, *listed) for left, listed in constants.items()
-    ]
-    return connect(Op.OR, [*lists, *others])
+            lists.append([left, right])
+    tests = (condition(Op.IN if len(listed) > 2 else Op.EQUAL, *listed) for listed in lists)
+    return connect(Op.OR, [*tests, *others])

@@ -130,7 +130,10 @@ def _item(node: exp.Expr, context: Context) -> Relation:
             relation = _joined(node.this, (), context)
         case exp.Subquery() | exp.Values():
             query = materialized(context.query(node))
-            relation = _named(query.root, "unnamed_subquery", query.outputs)
+            names = column_names([name for name, _ in query.outputs], alias)
+            outputs = zip(names, query.outputs, strict=True)
+            fields = [Field("unnamed_subquery", name, value) for name, (_, value) in outputs]
+            relation = Relation(query.root, fields)
         case _:
             raise unsupported(f"{shorten(node.sql('duckdb'))} in FROM", node)
     if alias is None:
@@ -148,13 +151,6 @@ def _holds_tables(node: exp.Expr) -> bool:
     return _holds_tables(node.this) if isinstance(node, exp.Subquery) else isinstance(node, exp.Table)
 
 
-def _named(rows: Node, table: str, outputs: Sequence[tuple[str, Expression]]) -> Relation:
-    names = unique_names(name for name, _ in outputs)
-    return Relation(
-        rows, [Field(table, name, value) for name, (_, value) in zip(names, outputs, strict=True)]
-    )
-
-
 def _table(node: exp.Table, context: Context) -> Relation:
     if not isinstance(node.this, exp.Identifier):
         raise unsupported(f"{shorten(node.this.sql('duckdb'))} in FROM", node)
@@ -164,7 +160,9 @@ def _table(node: exp.Table, context: Context) -> Relation:
     limits.check(statement.tables_read, limits.MAX_TABLES, "table references")
     if cte := context.ctes.get(name.casefold()):
         rows, renaming = reader(cte.root, columns_in(*(value for _, value in cte.outputs)))
-        return _named(rows, name, [(label, substitute(value, renaming)) for label, value in cte.outputs])
+        return Relation(
+            rows, [Field(name, label, substitute(value, renaming)) for label, value in cte.outputs]
+        )
     table = statement.tables.get(name.casefold())
     if table is None:
         known = [*(table.name for table in statement.tables.values()), *context.ctes]

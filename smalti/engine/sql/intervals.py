@@ -64,7 +64,7 @@ def bind_interval(node: exp.Expr, bind: Bind) -> Interval:
             return [(unit, _product(amount, times)) for unit, amount in bind_interval(span, bind)]
         case exp.Anonymous():
             return [_amount(bind(node.expressions[0]), _CONSTRUCTORS[node.name.lower()])]
-    refuse_other_parts(node, ("this", "unit", "to"))
+    refuse_other_parts(node, ("this", "unit", "to", "fraction_in_string"))
     if unit := node.args.get("unit"):
         return [_amount(bind(node.this), unit.name if isinstance(unit, exp.Var) else unit.sql())]
     written = required_text(bind(node.this), "an INTERVAL without a unit")

@@ -30,9 +30,10 @@ _OPERATOR_FUNCTIONS: dict[type[exp.Expr], str] = {
     exp.RegexpLike: "regexp_matches",
     exp.RegexpFullMatch: "regexp_full_match",
 }
-_KEYWORDS = set(
-    "century day decade hour if left microsecond millisecond minute month nullif position quarter "  # noqa: SIM905
-    "replace right second substring trim week year".split()
+_KEYWORD = re.compile(
+    "century|day|decade|hour|if|left|microsecond|millisecond|minute|month|nullif|position|quarter|"
+    "replace|right|second|substring|trim|week|year",
+    re.IGNORECASE,
 )
 # Types that are part of the grammar have one name. The others keep their spelling.
 _TYPE_NAMES = {
@@ -124,7 +125,7 @@ def _listed(nodes: Iterable[exp.Expr]) -> str:
 
 
 def _identifier(name: str) -> str:
-    if name.lower() not in _KEYWORDS and re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name):
+    if not _KEYWORD.fullmatch(name) and re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name):
         return name
     return '"' + name.replace('"', '""') + '"'
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 from sqlglot import exp
 from sqlglot.dialects.duckdb import DuckDB
@@ -22,8 +22,9 @@ _TRIMS = {"LEADING": "ltrim", "TRAILING": "rtrim"}
 
 
 class _Tokenizer(DuckDB.Tokenizer):
-    IDENTIFIERS = ['"', "`"]  # noqa: RUF012
-    KEYWORDS = {word: kind for word, kind in DuckDB.Tokenizer.KEYWORDS.items() if word != "?::"}  # noqa: RUF012
+    IDENTIFIERS: ClassVar = ['"', "`"]
+    # Without this token, ?::INT is a parameter and a cast.
+    KEYWORDS: ClassVar = {word: kind for word, kind in DuckDB.Tokenizer.KEYWORDS.items() if word != "?::"}
 
 
 def _as_call(
@@ -48,12 +49,12 @@ def _as_call(
 class _Parser(DuckDBParser):
     """Leaves function calls as they were written: sqlglot would rename them and reorder their arguments."""
 
-    FUNCTIONS = {}  # noqa: RUF012
-    EXTRACT_FUNCTIONS = {}  # noqa: RUF012
-    NO_PAREN_FUNCTION_PARSERS = {  # noqa: RUF012
+    FUNCTIONS: ClassVar = {}
+    EXTRACT_FUNCTIONS: ClassVar = {}
+    NO_PAREN_FUNCTION_PARSERS: ClassVar = {
         name: DuckDBParser.NO_PAREN_FUNCTION_PARSERS[name] for name in ("ANY", "CASE")
     }
-    FUNCTION_PARSERS: dict[str, Any] = {  # noqa: RUF012
+    FUNCTION_PARSERS: ClassVar[dict[str, Any]] = {
         "CAST": DuckDBParser.FUNCTION_PARSERS["CAST"],
         "TRY_CAST": DuckDBParser.FUNCTION_PARSERS["TRY_CAST"],
         "EXTRACT": _as_call(DuckDBParser._parse_extract, lambda _: "date_part", "this", "expression"),
@@ -68,7 +69,7 @@ class _Parser(DuckDBParser):
         ),
         "POSITION": lambda self: self._parse_position_call(),
     }
-    PLACEHOLDER_PARSERS = {  # noqa: RUF012
+    PLACEHOLDER_PARSERS: ClassVar = {
         **DuckDBParser.PLACEHOLDER_PARSERS,
         TokenType.PLACEHOLDER: lambda self: self.expression(exp.Placeholder(), self._prev),
     }
@@ -120,6 +121,8 @@ def parse(text: str) -> exp.Expr:
     try:
         [tree] = _Parser(dialect=_DIALECT).parse(tokens, text)
     except ParseError as error:
+        if isinstance(error.__cause__, RecursionError):
+            raise error.__cause__ from None
         detail = error.errors[0] if error.errors else {}
         place = detail.get("line"), detail.get("col")
         token = next((token for token in tokens if (token.line, token.col) == place), tokens[-1])

@@ -43,6 +43,8 @@ def _bind_body(node: exp.Expr, context: Context) -> Query:
     match node:
         case exp.Subquery():
             refuse_other_parts(node, ("this", *around))
+            if not isinstance(node.this, exp.Select) and node.this.args.get("joins"):
+                raise invalid("JOIN needs a FROM clause")
             return bind_query(node.this, context)
         case exp.Values():
             refuse_other_parts(node, ("expressions", *around))
