@@ -76,6 +76,7 @@ def test_only_going_past_128_bits_fails(target, op):
     result = call(op, HUGEINT, rows.add("a", HUGEINT, lefts), rows.add("b", HUGEINT, rights))
     guarded = call(Op.CASE, HUGEINT, chosen, result, Literal(None, HUGEINT))
     assert rows.evaluate([guarded]) == [[r if fit else None for r, fit in zip(exact, fits, strict=True)]]
+    rows.check_compiles_for_cuda()
     for row in [row for row in range(ROWS) if not fits[row]][:30]:
         rows.values[chosen] = [int(other == row) for other in range(ROWS)]
         with pytest.raises(QueryError, match="128 bits"):

@@ -98,7 +98,7 @@ def like(text: Text, pattern: Text, escape: int) -> bool:
         elif (symbol == _ANY_CHARACTER) & (not escaped):
             index, place = index + character_size(text, index), place + 1
         elif byte_at(text, index) == (byte_at(pattern, place + 1) if escaped else symbol):
-            index, place = index + 1, place + 1 + np.int64(escaped)
+            index, place = index + 1, place + 1 + escaped
         elif retry_place >= 0:
             retry_index += character_size(text, retry_index)
             index, place = retry_index, retry_place
@@ -113,5 +113,5 @@ def ends_in_escape(pattern: Text, escape: int) -> bool:
     """Whether a pattern's last character is an escape with nothing to apply to."""
     place = 0
     while place < pattern[1]:
-        place += 1 + np.int64(byte_at(pattern, place) == escape)
+        place += 1 + (byte_at(pattern, place) == escape)
     return place > pattern[1]

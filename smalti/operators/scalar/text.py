@@ -72,7 +72,7 @@ def first_bytes(count: int) -> Any:
 
 def _first_difference(a: Text, b: Text, length: int) -> Any:
     """The order of the first `length` bytes: negative, zero or positive."""
-    index, order = 0, 0
+    index, order = 0, np.int64(0)
     while (index < length) & (order == 0):
         mask = first_bytes(length - index)
         left, right = word_at(a, index) & mask, word_at(b, index) & mask

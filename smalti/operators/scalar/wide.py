@@ -20,8 +20,13 @@ def split_words(number: int) -> tuple[int, int]:
     return (number + 2**63) % 2**64 - 2**63, number >> 64
 
 
-def widen(value: int) -> Wide:
+def widen(value: Any) -> Wide:
     return np.int64(value), np.int64(value) >> 63
+
+
+def saturate(a: Wide) -> Any:
+    """The nearest int64."""
+    return choose(a[1] == a[0] >> 63, a[0], (a[1] >> 63) ^ (2**63 - 1))
 
 
 def choose_wide(condition: bool, if_true: Wide, if_false: Wide) -> Wide:

@@ -56,7 +56,8 @@ def _exact(
     if held != domain and overflows:
         overflowed = writer.let("overflowed", writer.call(overflows, *pairs))
         writer.fail_if(overflowed, f"Overflow: a {hint} needs more than 128 bits")
-        code = select(writer, overflowed, least_of(writer, held).code, code, wide=True)
+        greatest = in_width(writer, constant(writer, held.high, HUGEINT), True)
+        code = select(writer, overflowed, greatest, code, wide=True)
     return define(writer, hint, code if held.wide else f"{code}[0]", held)
 
 

@@ -30,7 +30,7 @@ from smalti.operators.scalar import floats, integers, wide
 
 Attempt = tuple[Value, str]  # a result, and the condition that the cast succeeded
 
-_SIGNIFICAND_BITS = {32: 24, 64: 53}
+_EXACT_IN_DOUBLE = 2**53
 
 
 def _cast(writer: KernelWriter, call: Call, value: Value) -> Value:
@@ -50,7 +50,7 @@ def _attempt(writer: KernelWriter, value: Value, target: SqlType) -> Attempt:
     if source.kind is Kind.BOOLEAN:
         value = define(writer, "number", f"np.int64({value.code})", value.domain)
     if target.kind is Kind.FLOAT:
-        return _exact_to_float(writer, value, target), ALWAYS
+        return in_precision(writer, _exact_to_double(writer, value), target), ALWAYS
     if (source.kind, target.kind) == (Kind.TIMESTAMP, Kind.DATE):
         # DuckDB rounds nanoseconds away first.
         return day_of(writer, retyped(_attempt(writer, value, TIMESTAMP)[0], TIMESTAMP)), ALWAYS
@@ -69,34 +69,33 @@ def _scale_up(writer: KernelWriter, value: Value, factor: int, target: SqlType) 
     return times(writer, value, factor), fits
 
 
-def _nearest_float(writer: KernelWriter, value: Value, target: SqlType) -> Value:
+def _nearest_double(writer: KernelWriter, value: Value) -> Value:
     if value.domain.size == 1:
-        return constant(writer, float(value.domain.low), target)
+        return constant(writer, float(value.domain.low), DOUBLE)
     code = writer.call(wide.wide_to_float, value.code) if value.domain.wide else f"np.float64({value.code})"
-    return in_precision(writer, define(writer, "number", code, Domain(DOUBLE)), target)
+    return define(writer, "number", code, Domain(DOUBLE))
 
 
-def _exact_to_float(writer: KernelWriter, value: Value, target: SqlType) -> Value:
-    """As DuckDB does, convert the whole part and the fraction apart if the digits do not fit a float."""
+def _exact_to_double(writer: KernelWriter, value: Value) -> Value:
+    """As DuckDB does, convert the whole part and the fraction apart if the digits do not fit a double."""
     unit = 10**value.domain.type.scale
     if unit == 1:
-        return _nearest_float(writer, value, target)
+        return _nearest_double(writer, value)
 
     def unscaled(digits: Value) -> Value:
-        number, divisor = _nearest_float(writer, digits, target), constant(writer, float(unit), target)
-        return in_precision(writer, apply(writer, "unscaled", operator.truediv, number, divisor), target)
+        number, divisor = _nearest_double(writer, digits), constant(writer, unit, DOUBLE)
+        return apply(writer, "unscaled", operator.truediv, number, divisor)
 
-    exact = 2 ** _SIGNIFICAND_BITS[target.bits]
-    short, is_short = restrict(writer, value, -exact, exact)
+    short, is_short = restrict(writer, value, -_EXACT_IN_DOUBLE, _EXACT_IN_DOUBLE)
     if is_short == ALWAYS:
         return unscaled(value)
-    whole = _nearest_float(writer, arithmetic.quotient(writer, value, fixed(writer, unit)), target)
+    whole = _nearest_double(writer, arithmetic.quotient(writer, value, fixed(writer, unit)))
     fraction = unscaled(arithmetic.remainder(writer, value, fixed(writer, unit)))
-    joined = in_precision(writer, apply(writer, "joined", operator.add, whole, fraction), target)
+    joined = apply(writer, "joined", operator.add, whole, fraction)
     if is_short == NEVER:
         return joined
     return define(
-        writer, "number", select(writer, is_short, unscaled(short).code, joined.code), Domain(target)
+        writer, "number", select(writer, is_short, unscaled(short).code, joined.code), Domain(DOUBLE)
     )
 
 

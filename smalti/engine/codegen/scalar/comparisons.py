@@ -7,7 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from smalti.engine.codegen.scalar.values import any_true, boolean, constant, in_width, literal_of
+from smalti.engine.codegen.scalar.values import (
+    any_true,
+    boolean,
+    constant,
+    in_width,
+    literal_of,
+    nearest_float,
+)
 from smalti.engine.codegen.value import Value
 from smalti.engine.codegen.writer import KernelWriter
 from smalti.engine.plan.expressions import Call, Literal, Op
@@ -106,4 +113,8 @@ def _search(writer: KernelWriter, key: str, members: np.ndarray) -> str:
 
 def members_of(call: Call) -> list[Any]:
     """The list of an IN."""
-    return [member.value for member in call.arguments[1:] if isinstance(member, Literal)]
+    listed = [member for member in call.arguments[1:] if isinstance(member, Literal)]
+    return [
+        nearest_float(each.value, each.type) if isinstance(each.value, float) else each.value
+        for each in listed
+    ]

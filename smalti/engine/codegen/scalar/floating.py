@@ -83,6 +83,8 @@ def _transcendental(writer: KernelWriter, call: Call, *values: Value) -> Value:
 
 
 def _sign(writer: KernelWriter, call: Call, value: Value) -> Value:
+    if isinstance(value, FloatConstant):
+        return constant(writer, int(integers.sign(value.number)), call.type)
     code = writer.call(integers.sign, value.code)
     if call.type.kind is Kind.FLOAT:
         return define(writer, "sign", f"np.float64({code})", Domain(call.type))
@@ -108,8 +110,8 @@ def _round(writer: KernelWriter, call: Call, value: Value, digits: Value | None 
 
 
 RULES: dict[Op, Callable[..., Value]] = {
-    **dict.fromkeys(_BASIC, _basic),
-    **dict.fromkeys(_TRANSCENDENTAL, _transcendental),
-    **dict.fromkeys(_ROUNDINGS, _round),
+    **{op: _basic for op in _BASIC},
+    **{op: _transcendental for op in _TRANSCENDENTAL},
+    **{op: _round for op in _ROUNDINGS},
     Op.SIGN: _sign,
 }

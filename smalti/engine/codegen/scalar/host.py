@@ -4,7 +4,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ from smalti.engine.plan.expressions import Call, Op
 from smalti.engine.types import BIGINT, TEXT, Kind, SqlType
 from smalti.errors import QueryError
 
-Argument = pa.Array | pa.Scalar
+Argument: TypeAlias = pa.Array | pa.Scalar
 
 _MOST_PADDED_CHARACTERS = 2**24
 _JOINER = "\u200d"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from smalti.engine.codegen.scalar.comparisons import compare
-from smalti.engine.codegen.scalar.domains import common_domain, convert, ordered, recode
+from smalti.engine.codegen.scalar.domains import common_domain, convert, dictionary_of, ordered, translate
 from smalti.engine.codegen.scalar.values import (
     NEVER,
     all_true,
@@ -19,10 +19,11 @@ from smalti.engine.codegen.scalar.values import (
     retyped,
     select,
     valid_where,
+    with_validity,
 )
 from smalti.engine.codegen.value import ALWAYS, Value
 from smalti.engine.codegen.writer import KernelWriter
-from smalti.engine.plan.expressions import TRUE, Call, Expression, Literal, Op, condition
+from smalti.engine.plan.expressions import TRUE, Call, Expression, Literal, Op, condition, operands
 from smalti.engine.storage.dictionary import merge
 from smalti.engine.types import Kind, SqlType
 
@@ -38,7 +39,7 @@ def _is_false(writer: KernelWriter, value: Value) -> str:
     return all_true(writer, "is_false", negated(writer, flag(value)), value.valid)
 
 
-def not_true(predicate: Expression) -> Expression:
+def _not_true(predicate: Expression) -> Expression:
     return condition(Op.NOT, condition(Op.SAME, predicate, TRUE))
 
 
@@ -47,7 +48,7 @@ def _connective(lowering: "Lowering", call: Call) -> Value:
     writer, is_and = lowering.writer, call.op is Op.AND
     terms, decisions = [], []
     with ExitStack() as guards:
-        for argument in call.arguments:
+        for argument in operands(call.op, call):
             terms.append(lowering.value(argument))
             decisions.append((_is_false if is_and else is_true)(writer, terms[-1]))
             if decisions[-1] == ALWAYS:
@@ -97,7 +98,7 @@ def _case(lowering: "Lowering", call: Call) -> Value:
         ):
             taken = lowering.holds(test)
             if taken != NEVER:
-                with lowering.skipping(not_true(test), taken):
+                with lowering.skipping(_not_true(test), taken):
                     branches.append((taken, lowering.value(result)))
             if taken == ALWAYS:
                 break
@@ -125,8 +126,9 @@ def _comparable(writer: KernelWriter, values: list[Value]) -> list[Value]:
     dictionaries = list(dict.fromkeys(v.domain.dictionary for v in values if v.domain.dictionary is not None))
     if len(dictionaries) < 2:
         return [ordered(writer, value) for value in values]
-    merged = merge(dictionaries)[0]
-    return [bounded(writer, recode(writer, value, merged), 0, len(merged) - 1) for value in values]
+    merged, tables = merge(dictionaries)
+    codes = dict(zip(dictionaries, tables, strict=True))
+    return [translate(writer, value, codes[dictionary_of(value)], merged) for value in values]
 
 
 def _extreme(lowering: "Lowering", call: Call) -> Value:
@@ -139,8 +141,9 @@ def _extreme(lowering: "Lowering", call: Call) -> Value:
         beats = compare(writer, Op.LESS, *((best, value) if greatest else (value, best)))
         wins = any_true(writer, "wins", flag(beats), negated(writer, best.valid))
         taken = all_true(writer, "taken", wins, value.valid)
-        chosen = _first(writer, [(taken, value), (ALWAYS, best)], call.type)
-        best = chosen.when(any_true(writer, "valid", best.valid, value.valid))
+        known = {ALWAYS: value, NEVER: best}.get(taken)
+        chosen = known or _first(writer, [(taken, value), (ALWAYS, best)], call.type)
+        best = with_validity(chosen, any_true(writer, "valid", best.valid, value.valid))
     certain = [value.domain for value in values if value.valid == ALWAYS]
     if certain and call.type.kind is not Kind.FLOAT:
         low = max(domain.low for domain in certain) if greatest else best.domain.low

@@ -15,11 +15,22 @@ from smalti.engine.codegen.scalar.values import (
     literal_of,
     negated,
     valid_where,
+    with_validity,
 )
 from smalti.engine.codegen.scalar.views import View
 from smalti.engine.codegen.value import ALWAYS, Value
 from smalti.engine.codegen.writer import KernelWriter
-from smalti.engine.plan.expressions import Call, Column, Expression, Literal, Op, columns_in, operands, walk
+from smalti.engine.plan.expressions import (
+    Call,
+    Column,
+    Expression,
+    Literal,
+    Op,
+    columns_in,
+    condition,
+    operands,
+    walk,
+)
 from smalti.engine.types import Kind
 
 # A rule is `f(writer, call, *values)`, for an operation that is NULL when an argument is. It sees no NULLs.
@@ -74,7 +85,8 @@ class Lowering:
         with ExitStack() as guards:
             for term in operands(Op.AND, predicate):
                 conditions.append(logic.is_true(self.writer, self.value(term)))
-                guards.enter_context(self.skipping(logic.not_true(term), conditions[-1]))
+                # The same predicate as for the value of an AND, so that both ask the host for the same calls.
+                guards.enter_context(self.skipping(condition(Op.NOT, term), conditions[-1]))
         return all_true(self.writer, "holds", *conditions)
 
     @contextmanager
@@ -88,7 +100,7 @@ class Lowering:
 
     @contextmanager
     def skipping(self, predicate: Expression, others: str) -> Iterator[None]:
-        """In here, nothing may fail in rows where the predicate is TRUE. `others` is code for the rest."""
+        """In here, nothing may fail in rows where the predicate is TRUE. `others` is code for where it may."""
         self._skips.append(predicate)
         try:
             with self.writer.guarded(others):
@@ -104,21 +116,19 @@ class Lowering:
 
     def from_host(self, call: Call) -> Value:
         """The result of a call that only the host can compute, for all rows at once."""
-        masked = replace(call, arguments=tuple(self._masked(call, argument) for argument in call.arguments))
+        arguments = [self._masked(each) if _may_fail(each) else each for each in call.arguments]
+        if call.op in (Op.LPAD, Op.RPAD):
+            arguments[0] = self._masked(call.arguments[0])
+        masked = replace(call, arguments=tuple(arguments))
         if masked not in self.computed:
             raise NeedsHost(masked)
         self._masked_reads += masked != call
         return self.value(self.computed[masked])
 
-    def _masked(self, call: Call, argument: Expression) -> Expression:
-        """An argument for the host. If it could cause a failure, it is NULL in the rows being skipped."""
-        parts = [call, *walk(argument)] if call.op in (Op.LPAD, Op.RPAD) else walk(argument)
-        if not self._skips or not any(isinstance(part, Call) and part.op in _FALLIBLE for part in parts):
-            return argument
-        null = Literal(None, argument.type)
-        return Call(
-            Op.CASE, (*(part for skip in self._skips for part in (skip, null)), argument), argument.type
-        )
+    def _masked(self, argument: Expression) -> Expression:
+        """The argument, but NULL in the rows being skipped, where it must cause no failure."""
+        branches = [part for skip in self._skips for part in (skip, Literal(None, argument.type))]
+        return Call(Op.CASE, (*branches, argument), argument.type) if branches else argument
 
     def _column(self, column: Column) -> Value:
         skips, self._skips = self._skips, []  # a column has its value in every row
@@ -145,7 +155,7 @@ class Lowering:
         if valid == NEVER:
             return constant(self.writer, None, call.type)
         rule = (_FLOAT_RULES if values[0].domain.floating else _EXACT_RULES)[call.op]
-        present = [value.when(ALWAYS) if value.domain.nullable else value for value in values]
+        present = [with_validity(value, ALWAYS) for value in values]
         with self.writer.guarded(valid):
             return valid_where(self.writer, rule(self.writer, call, *present), valid)
 
@@ -169,6 +179,10 @@ class Lowering:
         else:
             result = comparisons.is_member(self.writer, value, members)
         return valid_where(self.writer, result, value.valid)
+
+
+def _may_fail(expression: Expression) -> bool:
+    return any(isinstance(part, Call) and part.op in _FALLIBLE for part in walk(expression))
 
 
 def _has_effects(lines: list[tuple[int, str, tuple[str, ...]]]) -> bool:

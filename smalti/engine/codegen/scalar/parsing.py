@@ -3,8 +3,7 @@
 import re
 from decimal import MAX_EMAX, MIN_EMIN, ROUND_HALF_UP, Context, DecimalException
 
-import numpy as np
-
+from smalti.engine.codegen.scalar.values import nearest_float
 from smalti.engine.types import MAX_PRECISION, Kind, SqlType
 from smalti.operators.scalar.calendar import first_of_month
 
@@ -43,8 +42,7 @@ def parse(text: str, type: SqlType) -> int | float | None:
 def _float(text: str, type: SqlType) -> float | None:
     if not (_NUMBER.fullmatch(text) or _NOT_FINITE.fullmatch(text)):
         return None
-    with np.errstate(over="ignore"):
-        return float(np.float32(float(text))) if type.bits == 32 else float(text)
+    return nearest_float(float(text), type)
 
 
 def _exact(text: str, type: SqlType) -> int | None:
@@ -77,4 +75,5 @@ def _moment(text: str, type: SqlType) -> int | None:
     if type.kind is Kind.DATE:
         return days
     ahead = (3600 * zone_hours + 60 * zone_minutes) * (-1 if found["sign"] == "-" else 1)
-    return (86_400 * days + seconds - ahead) * 10**type.scale + fraction // 10 ** (9 - type.scale)
+    seconds -= ahead if type.zone else 0  # a plain timestamp keeps the time as written
+    return (86_400 * days + seconds) * 10**type.scale + fraction // 10 ** (9 - type.scale)

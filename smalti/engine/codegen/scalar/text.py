@@ -32,6 +32,7 @@ from smalti.engine.codegen.scalar.values import (
     require,
     retyped,
     valid_where,
+    with_validity,
 )
 from smalti.engine.codegen.scalar.views import View, known_text, view_of
 from smalti.engine.codegen.value import ALWAYS, Value
@@ -154,7 +155,7 @@ def _on_dictionary(writer: KernelWriter, call: Call, operands: list[Operand]) ->
     if call.op is not Op.TRY_CAST:
         with writer.guarded(index.valid):
             require(writer, result.valid, failure_message(call, known_text(values[0])))
-        result = result.when(ALWAYS) if result.domain.nullable else result
+        result = with_validity(result, ALWAYS)
     return valid_where(writer, result, index.valid)
 
 

@@ -26,6 +26,11 @@ class FloatConstant(Value):
     number: float = 0.0
 
 
+def nearest_float(number: float, type: SqlType) -> float:
+    with np.errstate(over="ignore"):
+        return float(single(number) if type.bits == 32 else number)
+
+
 def constant(writer: KernelWriter, held: int | float | str | None, type: SqlType) -> Value:
     """A literal, passed as an argument."""
     if held is None:
@@ -34,8 +39,7 @@ def constant(writer: KernelWriter, held: int | float | str | None, type: SqlType
         dictionary = Dictionary(pa.array([held], pa.large_string()))
         return Value(writer.argument("text", 0), Domain(type, dictionary=dictionary))
     if type.kind is Kind.FLOAT:
-        with np.errstate(over="ignore"):
-            number = float(single(held) if type.bits == 32 else held)
+        number = nearest_float(held, type)
         return FloatConstant(writer.argument("constant", number), Domain(type), number=number)
     return least_of(writer, Domain(type, int(held), int(held)))
 
@@ -87,10 +91,14 @@ def retyped(value: Value, type: SqlType) -> Value:
     return replace(value, domain=replace(value.domain, type=type))
 
 
+def with_validity(value: Value, valid: str) -> Value:
+    """Like `Value.when`, but a `FloatConstant` stays one if nothing changes."""
+    return value if valid == value.valid else value.when(valid)
+
+
 def valid_where(writer: KernelWriter, value: Value, *conditions: str) -> Value:
     """The value, but NULL unless all the conditions hold."""
-    valid = all_true(writer, "valid", value.valid, *conditions)
-    return value if valid == value.valid else value.when(valid)
+    return with_validity(value, all_true(writer, "valid", value.valid, *conditions))
 
 
 def all_true(writer: KernelWriter, hint: str, *conditions: str) -> str:

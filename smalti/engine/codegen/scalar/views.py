@@ -11,13 +11,13 @@ import pyarrow as pa
 from smalti.engine.codegen.scalar import patterns
 from smalti.engine.codegen.scalar.comparisons import OPERATORS
 from smalti.engine.codegen.scalar.domains import dictionary_of
-from smalti.engine.codegen.scalar.values import all_true, boolean, define, literal_of, restrict
+from smalti.engine.codegen.scalar.values import all_true, boolean, define, literal_of
 from smalti.engine.codegen.value import ALWAYS, Value
 from smalti.engine.codegen.writer import KernelWriter
 from smalti.engine.plan.expressions import Call, Op
 from smalti.engine.storage.dictionary import TEXT_PADDING, Dictionary
 from smalti.engine.storage.domain import Domain
-from smalti.operators.scalar import search, text
+from smalti.operators.scalar import search, text, wide
 
 CASES = {Op.UPPER: text.UPPER_CASE, Op.LOWER: text.LOWER_CASE}
 _TRIMS = {Op.LTRIM: text.trim_left, Op.RTRIM: text.trim_right}
@@ -95,19 +95,15 @@ def derive(writer: KernelWriter, call: Call, view: View, others: list[Value]) ->
     elif call.op in _TRIMS:
         code = writer.call(_TRIMS[call.op], view.code, view_of(writer, others[0]).code)
     else:
-        span = writer.call(span_function(call), *(_position(writer, other) for other in others))
+        positions = (
+            writer.call(wide.saturate, each.code) if each.domain.wide else each.code for each in others
+        )
+        span = writer.call(span_function(call), *positions)
         code = writer.call(
             text.slice_ascii if view.statistics.ascii else text.slice_characters, view.code, span
         )
     valid = all_true(writer, "valid", view.valid, *(other.valid for other in others))
     return replace(view, code=writer.let(call.op, code), valid=valid)
-
-
-def _position(writer: KernelWriter, value: Value) -> str:
-    if not value.domain.wide:
-        return value.code
-    near, fits = restrict(writer, value, -text.END, text.END)
-    return f"({near.code} if {fits} else ({value.code}[1] >> 63 | 1) * {text.END})"
 
 
 def compare(writer: KernelWriter, op: Op, a: View, b: View) -> Value:
