@@ -37,9 +37,14 @@ class KeySet:
     codings: tuple[Coding, ...]
     bitmap: Array
     words: int
-    share: float  # of the possible keys
+    count: int
+    share: float  # of the keys that occur on either side
     run_summary: Array | None  # for `bitmap_span`, if the keys are one run
     label: str
+
+
+# Sets outside of which a column's rows are of no use further on. Dropping those rows early is optional.
+KeySets = dict[Column, KeySet]
 
 
 class Pipeline:
@@ -57,7 +62,7 @@ class Pipeline:
         self.position: Column | None = None  # gives the order of the rows, if they have one
         self.keys: list[frozenset[Column]] = []  # sets of columns on which no two rows are equal
         self.repeats = False  # a source row may get here more than once
-        self.key_sets: dict[Column, KeySet] = {}  # what earlier probes have left of a column
+        self.key_sets: KeySets = {}  # what earlier probes have left of a column
         self.computed: dict[Call, Column] = {}  # calls that the host has evaluated
         self._readers: dict[Column, Callable[[], Value]] = {}
         self._values: dict[Column, Value] = {}

@@ -31,6 +31,7 @@ _MOST_BITS = 2**31
 class JoinTable:
     codings: tuple[Coding, ...]
     name: str
+    distinct: float  # keys on either side, estimated
     keys: KeySet | None = None
     index: HashIndex | None = None  # without one, a key's slot is the key itself
     counts: Array | None = None  # of each slot's rows; without these, the payload is stored by slot
@@ -59,30 +60,28 @@ def build_table(
     run: Run,
     pipeline: Pipeline,
     keys: list[Expression],
-    codings: tuple[Coding, ...],
+    table: JoinTable,
     payload: Collection[Column] | None,
-    probe_rows: int,
-) -> JoinTable:
-    """A `payload` of None says that only whether a key is present matters."""
-    table = JoinTable(codings, pipeline.name)
+    bits: int,
+) -> None:
+    """Fill a table, with a bitmap of at most `bits`. Without a `payload`, only a key's presence matters."""
     pipeline.position = None
     columns = in_order_of_making(payload or ())
     if not keys:
         relation = buffer(run, pipeline, columns)
         table.rows = table.longest = relation.rows
         table.payload = relation.fields
-        return table
-    words, inside = packed_key(pipeline, keys, codings)
+        return
+    words, inside = packed_key(pipeline, keys, table.codings)
     pipeline.require(inside)
     label = ", ".join(map(describe, keys))
     slots = prod(word.size for word in words)
-    has_bitmap = len(words) == 1 and slots <= most_bits(run, pipeline.source_rows + probe_rows)
+    has_bitmap = len(words) == 1 and slots <= bits
     fits = slots <= max(run.tuning.small_slots, run.tuning.slots_a_row * pipeline.source_rows)
     if has_bitmap and (payload is None or (pipeline.unique_on(keys) is not None and (fits or not payload))):
         _build_by_slot(run, pipeline, words[0], columns, table, label)
     else:
         _build_by_row(run, pipeline, words, columns, table, label, has_bitmap, payload is not None)
-    return table
 
 
 def _mark_key(run: Run, pipeline: Pipeline, key: Part) -> Array:
@@ -101,7 +100,8 @@ def _key_set(run: Run, table: JoinTable, bitmap: Array, key: Part, expected: flo
     if not is_run:
         undo()
     run.reports[-1].notes.append(f"{'about ' * run.dry}{count:,} keys")
-    return KeySet(table.codings, bitmap, words, count / key.size, summary if is_run else None, label)
+    share = min(1.0, count / min(key.size, table.distinct))
+    return KeySet(table.codings, bitmap, words, count, share, summary if is_run else None, label)
 
 
 def _build_by_slot(
@@ -118,7 +118,7 @@ def _build_by_slot(
     pipeline.notes.append(f"build a bitmap of {label}{stored}")
     run.launch(run.render(pipeline, "build"), bound)
     table.keys = _key_set(run, table, bitmap, key, pipeline.expected_rows, label)
-    table.rows = table.keys.share * key.size
+    table.rows = table.keys.count
 
 
 def _build_by_row(
