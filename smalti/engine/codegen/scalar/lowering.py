@@ -100,7 +100,7 @@ class Lowering:
 
     @contextmanager
     def skipping(self, predicate: Expression, others: str) -> Iterator[None]:
-        """In here, nothing may fail in rows where the predicate is TRUE. `others` is code for where it may."""
+        """In here, only rows that meet the code `others` may fail; the predicate is not TRUE in them."""
         self._skips.append(predicate)
         try:
             with self.writer.guarded(others):
