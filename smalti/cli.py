@@ -1,6 +1,7 @@
 """The `smalti` command. Each command imports what it needs, so that `--help` is quick."""
 
 import io
+import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -164,14 +165,12 @@ def operators(devices: str, sizes: tuple[int, ...], repeat: int, output_format: 
 
 
 def _read_query(query: str | None, file: TextIO | None) -> str:
-    if query is not None and file is None:
-        return query
-    if query is not None or file is None:
+    if (query is None) == (file is None):
         raise click.UsageError("give either a query or -f FILE; there is no interactive shell")
     try:
-        return file.read()
+        return file.read() if file else os.fsencode(query or "").decode()
     except UnicodeDecodeError as error:
-        raise Error(f"{file.name} is not UTF-8 text") from error
+        raise Error(f"{file.name if file else 'the query'} is not UTF-8 text") from error
 
 
 @contextmanager

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import subprocess
@@ -11,7 +12,9 @@ from click.testing import CliRunner
 from smalti.cli import main
 from smalti.engine.result import Result
 from smalti.engine.storage.source import ArrowSource
+from smalti.queries import runner
 from smalti.queries.suites import fit_queries, read_queries
+from smalti.ssb_data.generator import generate
 
 TOTAL = "select sum(n) as total from t where n > 1"
 
@@ -131,6 +134,7 @@ def test_info():
         (["sql", TOTAL, "--data", ".", "--out", "gone/out.csv"], "cannot write gone/out.csv"),
         (["sql", "-f", "gone.sql", "--data", "."], "gone.sql"),
         (["sql", "-f", "t.parquet", "--data", "."], "not UTF-8"),
+        (["sql", "select '\udcff'", "--data", "."], "not UTF-8"),
         (["sql", "--data", "."], "no interactive shell"),
     ],
 )
@@ -156,3 +160,15 @@ def test_a_closed_pipe_is_quiet():
     run = subprocess.run([sys.executable, "-m", "smalti", "info"], stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
     assert run.stderr == b""
+
+
+@pytest.mark.parametrize(("gpu", "is_quoted"), [("NVIDIA H100 80GB HBM3", True), ("NVIDIA H200", False)])
+def test_crystal_opt_is_quoted_only_on_its_own_card(monkeypatch, gpu, is_quoted):
+    def load(*arguments):
+        return dataclasses.replace(real_load(*arguments), device=gpu, device_kind="gpu")
+
+    real_load = runner._load
+    monkeypatch.setattr(runner, "_load", load)
+    monkeypatch.setattr("smalti.queries.suites.generate", lambda _: generate(0.01))
+    shown = output_of("bench", "ssb", "q1.1", "--sf", 100, "--no-duckdb")
+    assert (" 1.75 " in shown and "Crystal-Opt's times are quoted" in shown) == is_quoted
