@@ -214,8 +214,10 @@ class GpuDevice(Device):
             self._staging[at : at + array.nbytes].view(array.dtype)
             for at, array in zip(ends, arrays, strict=False)
         ]
+        runtime = self._cuda.runtime  # CuPy's own copies to the host refuse to be part of a graph
+        direction = runtime.memcpyDeviceToHost, self._stream.ptr
         steps: list[Step] = [
-            partial(array.data.copy_to_host_async, host.ctypes.data, array.nbytes, self._stream)
+            partial(runtime.memcpyAsync, host.ctypes.data, array.data.ptr, array.nbytes, *direction)
             for array, host in zip(arrays, hosts, strict=True)
             if array.nbytes
         ]
