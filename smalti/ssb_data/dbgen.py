@@ -44,7 +44,7 @@ def read_dbgen(paths: Sequence[Path], table: str) -> Source:
         raise DataError(f"{paths[0]}: only the .tbl files of SSB can be read ({', '.join(SCHEMAS)})")
     _refuse_copies(paths)
     _warn_of_missing_chunks(paths)
-    chunks = [chunk for path in paths if (chunk := _read_file(path, schema)) is not None]
+    chunks = [chunk for path in paths if len(chunk := _read_file(path, schema))]
     if not chunks:
         raise DataError(f"{paths[0]} holds no rows")
     source = ArrowSource(pa.concat_tables(chunks))
@@ -109,11 +109,11 @@ def _read_layout(path: Path, schema: pa.Schema) -> _Layout | None:
     return _Layout(start[1], schema.names + [_ROW_END] * is_closed)
 
 
-def _read_file(path: Path, schema: pa.Schema) -> pa.Table | None:
+def _read_file(path: Path, schema: pa.Schema) -> pa.Table:
     with data_errors(f"read {path}"):
         layout = _read_layout(path, schema)
         if layout is None:
-            return None
+            return pa.table({})
         try:
             rows = _parse(path, schema, layout, use_threads=True)
         except pa.ArrowInvalid:
