@@ -69,7 +69,7 @@ def _refuse_copies(paths: Sequence[Path]) -> None:
 
 
 def _warn_of_missing_chunks(paths: Sequence[Path]) -> None:
-    numbers = sorted({int(number) for path in paths if (number := _name_part(path, "chunk"))})
+    numbers = sorted({int(digits) for path in paths if (digits := _name_part(path, "chunk"))})
     for number, following in itertools.pairwise(numbers):
         if following > number + 1:
             warnings.warn(f"chunk {number + 1} is missing beside {paths[0]}", stacklevel=2)
