@@ -110,7 +110,9 @@ def shuffle(typing: Any, value: Any, lane: Any) -> Lowering:
     return types.uint32(types.uint32, types.uint32), emit
 
 
-def _access(builder: Any, text: str, constraints: str, result: Any, pointer: Any, index: Any, *rest: Any) -> Any:
+def _access(
+    builder: Any, text: str, constraints: str, result: Any, pointer: Any, index: Any, *rest: Any
+) -> Any:
     operands = builder.ptrtoint(builder.gep(pointer, [index]), I64), *rest
     shape = ir.FunctionType(result, [I64] * len(operands))
     return builder.asm(shape, text, constraints, operands, side_effect=True)
