@@ -3,6 +3,7 @@
 import traceback
 from enum import StrEnum
 from random import Random
+from unittest.mock import patch
 
 import duckdb
 import pyarrow as pa
@@ -10,11 +11,16 @@ from support import Pair
 
 from fuzz.queries import random_query
 from fuzz.tables import random_tables
+from smalti.engine.storage import dictionary, pieces
 from smalti.errors import Error, UnsupportedError
 from smalti.queries.reference import Outcome, compare
 
 _DRAWS = 20
 _MOST_RESULT_ROWS = 20_000
+# The most texts that the planner looks through, and that are always sorted. Low limits give tiny columns the
+# handling of large ones.
+_USUAL_TEXT_LIMITS = dictionary.SMALL_DICTIONARY, pieces.ALWAYS_SORTED_TEXTS
+_TEXT_LIMITS = [_USUAL_TEXT_LIMITS] * 3 + [(4, 4), (4, pieces.ALWAYS_SORTED_TEXTS)]
 
 
 class Finding(StrEnum):
@@ -30,6 +36,7 @@ class Case:
         random = Random(seed)
         self.tables, relations = random_tables(random)
         self.cramped = random.random() < 0.5
+        self.text_limits = random.choice(_TEXT_LIMITS)
         self.pair = Pair(device, self.tables, self.cramped)
         # DuckDB is quick and compiling is slow, so draw until a query is worth compiling.
         may_be_empty = random.random() < 0.1
@@ -40,8 +47,8 @@ class Case:
                 break
 
     def __str__(self):
-        parameters = f"\n-- parameters: {self.query.parameters}" if self.query.parameters else ""
-        return f"{self.query.sql};{parameters}" + "\n-- cramped" * self.cramped
+        settings = f"cramped: {self.cramped}, text limits: {self.text_limits}"
+        return f"{self.query.sql};\n-- {settings}, parameters: {self.query.parameters}"
 
     def ask_duckdb(self):
         """DuckDB's result, cut short if it is long, or its error."""
@@ -56,13 +63,19 @@ class Case:
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             return error
 
+    def ask_smalti(self):
+        small, always_sorted = self.text_limits
+        with (
+            patch.object(dictionary, "SMALL_DICTIONARY", small),
+            patch.object(pieces, "ALWAYS_SORTED_TEXTS", always_sorted),
+        ):
+            return self.pair.session.sql(self.query.sql, self.query.parameters).to_arrow()
+
     def judge(self):
         """A finding, and what went wrong if anything did. The first run plans, and the second replays."""
         for run in ("first run", "replay"):
             try:
-                finding, detail = self._judge_answer(
-                    self.pair.session.sql(self.query.sql, self.query.parameters)
-                )
+                finding, detail = self._judge_answer(self.ask_smalti())
             except UnsupportedError as error:
                 return Finding.UNSUPPORTED, str(error)
             except Error as error:
@@ -75,13 +88,15 @@ class Case:
                 return finding, f"{run}: {detail}"
         return finding, detail
 
-    def _judge_answer(self, result):
-        answer, expected = result.to_arrow(), self.expected
+    def _judge_answer(self, answer):
+        expected = self.expected
         answer.validate(full=True)
         if isinstance(expected, Exception):
             return Finding.DIFFERED, f"Smalti answers, but DuckDB raises: {str(expected).splitlines()[0]}"
-        for ours, theirs in zip(answer.schema, expected.schema, strict=True):
-            if ours.name != theirs.name or not _same_type(ours.type, theirs.type):
+        for ours, theirs, values in zip(answer.schema, expected.schema, expected.columns, strict=True):
+            # DuckDB gives a call that it can tell is always NULL whatever type comes to hand.
+            typed = values.null_count < len(values)
+            if ours.name != theirs.name or (typed and not _same_type(ours.type, theirs.type)):
                 return (
                     Finding.DIFFERED,
                     f"{ours.name}: {ours.type}, but DuckDB has {theirs.name}: {theirs.type}",
@@ -108,4 +123,4 @@ def _is_telling(expected, may_be_empty):
 def _same_type(ours, theirs):
     if pa.types.is_timestamp(theirs) and theirs.unit in ("s", "ms"):
         theirs = pa.timestamp("us", theirs.tz)
-    return ours == theirs or pa.types.is_null(theirs)
+    return ours == theirs

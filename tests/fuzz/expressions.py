@@ -193,8 +193,13 @@ class Expressions:
                 widened = left.sql if self.chance(0.15) else self._as_integer(left, digits)
                 return Term(f"({widened} {sign} {right.sql})", "integer", digits)
             case 4:
-                form = self.pick("({} // {})", "({} % {})", "mod({}, {})")
-                return Term(form.format(left.sql, f"nullif({right.sql}, 0)"), "integer", left.digits)
+                form = self.pick(
+                    "({0} // nullif({1}, 0))",
+                    "mod({0}, nullif({1}, 0))",
+                    "CASE WHEN {1} <> 0 THEN {0} % {1} END",
+                    "CASE WHEN {0} NOT BETWEEN 0 AND 99 THEN {1} ELSE {0}::TINYINT END",
+                )
+                return Term(form.format(left.sql, right.sql), "integer", max(left.digits, right.digits))
             case 5:
                 sql = f"({left.sql} {self.pick('%', '//')} {self.pick(2, 3, 7, 10)})"
                 return Term(sql, "integer", left.digits, samples=(0, 1, 2))

@@ -15,7 +15,7 @@ _JOINS = ["JOIN"] * 4 + ["LEFT JOIN"] * 3 + ["RIGHT JOIN", "FULL JOIN", "SEMI JO
 class Query:
     sql: str
     parameters: list | None
-    ordered: bool
+    ordered: bool  # or limited
 
 
 def random_query(random, tables):
@@ -28,7 +28,7 @@ class _Writer:
         self.tables = list(tables)
         self.parameters = [] if self.chance(0.15) else None
         self.numbers = itertools.count(1)
-        self.steps = random.choice([0, 1, 1, 2, 2, 3, 4])  # joins, subqueries and the like still to spend
+        self.steps = random.choice([0, 1, 2, 2, 3, 3, 4, 5])  # joins, subqueries and the like still to spend
 
     def chance(self, share):
         return self.random.random() < share
@@ -49,15 +49,15 @@ class _Writer:
             self.tables += [replace(body, sql=name)] * 4
         body, hidden = (self.set_operation(), []) if self.spend(0.1) else self.select(shown=True)
         sql = f"WITH {', '.join(definitions)}\n{body.sql}" if definitions else body.sql
-        ordered = self.chance(0.4) and bool(body.columns)
+        ordered, limited = self.chance(0.4), self.chance(0.1)
         if ordered:
+            limited = self.chance(0.5)
             keys = [*range(1, len(body.columns) + 1), *hidden]
             sql += self.order_by(self.random.sample(keys, min(len(keys), self.pick(1, 2, 3, 5))))
-        if self.chance(0.5 if ordered else 0):
-            sql += self.limit()
+        sql += self.limit() if limited else ""
         used = list(dict.fromkeys(re.findall(r"\$(\d+)", sql)))
         sql = re.sub(r"\$(\d+)", lambda mark: f"${used.index(mark[1]) + 1}", sql)
-        return Query(sql, [self.parameters[int(number) - 1] for number in used] or None, ordered)
+        return Query(sql, [self.parameters[int(number) - 1] for number in used] or None, ordered or limited)
 
     def order_by(self, keys):
         ways = ["", "", " DESC", " DESC", " NULLS FIRST", " DESC NULLS FIRST", " ASC NULLS LAST"]
@@ -66,31 +66,38 @@ class _Writer:
     def limit(self):
         return f" LIMIT {self.pick(1, 3, 10, 40, 100, 1500)}" + self.pick("", "", " OFFSET 1", " OFFSET 17")
 
-    def expressions(self, columns, subqueries=False, rows=1):
-        subquery = (lambda family: self.subquery(family, columns, rows)) if subqueries else None
+    def expressions(self, columns, subqueries=False, rows=1, shared=None):
+        outer = Relation("", tuple(shared or columns), rows)
+        subquery = (lambda family: self.subquery(family, outer)) if subqueries else None
         return Expressions(self.random, columns, self.parameters, subquery)
 
-    def inner_query(self):
+    def inner_query(self, families=None, outer=None):
         """A query for others to read. It sorts by every column before a limit, so its rows are certain."""
-        body = self.set_operation() if self.spend(0.2) else self.select()[0]
-        if self.chance(0.15):
+        body = self.set_operation(families, outer) if self.spend(0.2) else self.select(families, outer)[0]
+        if not outer and self.chance(0.15):
             places = self.random.sample(range(1, len(body.columns) + 1), len(body.columns))
             return replace(body, sql=body.sql + self.order_by(places) + self.limit())
         return body
 
-    def set_operation(self):
-        families = ["integer", *self.random.choices(FAMILIES, k=self.pick(0, 1, 3))]
-        parts = [self.select(families)[0] for _ in range(2 + self.spend(0.2))]
+    def set_operation(self, families=None, outer=None):
+        families = families or ["integer", *self.random.choices(FAMILIES, k=self.pick(0, 1, 3))]
+        parts = [self.select(families, outer)[0] for _ in range(2 + self.spend(0.2))]
         sql = parts[0].sql
         for part in parts[1:]:
             sql += f"\n{self.pick('UNION ALL', 'UNION ALL', 'UNION', 'INTERSECT', 'EXCEPT')}\n{part.sql}"
         columns = [either(terms[0].sql, terms) for terms in zip(*(p.columns for p in parts), strict=True)]
         return Relation(sql, tuple(columns), sum(part.rows for part in parts))
 
-    def select(self, families=None, shown=False):
+    def select(self, families=None, outer=None, shown=False):
         """A SELECT, and other terms to sort it by. Only one that is shown may have inexact columns."""
-        source, conditions = self.from_clause()
-        write = self.expressions(source.columns, subqueries=True, rows=source.rows)
+        source, conditions = self.from_clause(_room_beside(outer) if outer else _MOST_ROWS)
+        visible, times = source.columns, max(outer.rows, 1) if outer else 1
+        if outer:
+            conditions += self.links(outer.columns, visible, source.rows * times) * self.chance(0.8)
+            visible += outer.columns * self.chance(0.4)
+        write = self.expressions(visible, subqueries=True, rows=source.rows * times)
+        if self.spend(0.03):
+            conditions.append(self.pair_membership(source))
         conditions += [write.condition(self.pick(0, 0, 1, 2)) for _ in range(self.pick(0, 1, 1, 2))]
         self.random.shuffle(conditions)
         tail = f"\nFROM {source.sql}" + (f"\nWHERE {' AND '.join(conditions)}" if conditions else "")
@@ -98,9 +105,12 @@ class _Writer:
         if self.chance(0.45):
             plain = Expressions(self.random, source.columns)
             keys = [plain.any(self.pick(0, 0, 0, 1, 2)) for _ in range(self.pick(0, 1, 1, 1, 2, 2, 4))]
-            keys = [key for key in keys if re.search(r"\br\d+\.", key.sql)]
-            measures = [self.aggregate(plain) for _ in range(self.pick(1, 2, 3, 5))]
-            items, write = [*keys, *measures], self.expressions([*keys, *measures])
+            keys = [key for key in keys if _reads_columns(key)]
+            arguments = self.expressions(source.columns, not outer and self.chance(0.2), source.rows)
+            items = [*keys, *(self.aggregate(arguments) for _ in range(self.pick(1, 2, 3, 5)))]
+            # DuckDB lets a subquery read a key only if it is a plain column.
+            shared = [key for key in keys if key in source.columns]
+            write = self.expressions(items[:], bool(shared), source.rows * times, shared)
             items += [write.any(1) for _ in range(self.pick(0, 0, 2))]
             inexact = [self.inexact_aggregate(plain) for _ in range(self.pick(0, 1, 2) * shown)]
             tail += f"\nGROUP BY {', '.join(key.sql for key in keys)}" if keys else ""
@@ -109,6 +119,7 @@ class _Writer:
         else:
             items = [write.any(self.pick(0, 0, 1, 2, 3)) for _ in range(self.pick(2, 4, 7) if shown else 3)]
             items.append(self.key(source.columns))
+            items += [write.constant(self.pick(*FAMILIES))] * self.chance(0.15)
             inexact = [write.rounded_float(1) for _ in range(self.pick(0, 0, 1) * shown)]
         if families:
             items = [write.of(family, self.pick(0, 0, 1)) for family in families]
@@ -129,7 +140,7 @@ class _Writer:
         """An aggregate with an exact result."""
         term = write.of(family, self.pick(0, 1)) if family else write.any(self.pick(0, 0, 1, 2))
         distinct = "DISTINCT " * self.spend(0.15)
-        if not re.search(r"\br\d+\.", term.sql) and not family:
+        if not _reads_columns(term) and not family:
             return Term("count(*)", "integer", 7, samples=(1, 2, 5))
         match self.random.randrange(6):
             case 0 | 1 if family in (None, "integer"):
@@ -165,33 +176,64 @@ class _Writer:
         relation = self.pick(*fitting, *fitting[:3], *fitting[:1] * (4 * large))
         if self.spend(0.2) and (inner := self.inner_query()).rows <= most_rows:
             relation = replace(inner, sql=f"({inner.sql})")
+        elif self.chance(0.03):
+            relation = self.values(relation)
+        return self.aliased(relation)
+
+    def aliased(self, relation):
         alias = f"r{next(self.numbers)}"
         columns = tuple(column.written(f"{alias}.{column.sql}") for column in relation.columns)
         return Relation(f"{relation.sql} {alias}", columns, relation.rows)
 
-    def from_clause(self):
+    def values(self, model):
+        """A few rows of constants that occur in another relation."""
+        write, likes = Expressions(self.random, ()), [self.key(model.columns), self.pick(*model.columns)]
+        rows = [[write.constant(like.family, like) for like in likes] for _ in range(self.pick(1, 3))]
+        listed = ", ".join(f"({first.sql}, {second.sql})" for first, second in rows)
+        columns = (either(f"col{place}", terms) for place, terms in enumerate(zip(*rows, strict=True)))
+        return Relation(f"(VALUES {listed}{self.pick('', ', (NULL, NULL)')})", tuple(columns), 4)
+
+    def from_clause(self, most_rows):
         """The joined tables, and the conditions that comma joins leave for WHERE."""
-        left, conditions = self.source(large=self.chance(0.6)), []
+        left, conditions = self.source(most_rows, large=self.chance(0.6)), []
         while not conditions and self.spend(0.55):
-            kind = self.pick(*_JOINS)
-            right = self.source(20 * _MOST_ROWS // max(left.rows, 1))
-            pairs = max(left.rows, 1) * max(right.rows, 1)
-            unique = [column for column in right.columns if column.unique]
-            if unique and (pairs > _MOST_ROWS or self.chance(0.4)):
-                on, rows = [f"{self.key(left.columns).sql} = {unique[0].sql}"], left.rows + right.rows
+            if self.chance(0.08):
+                left = self.lateral(left)
             else:
-                on, rows = self.links(left.columns, right.columns, pairs), pairs + left.rows + right.rows
-            if self.chance(0.4):
-                sides = self.pick(left.columns, right.columns, left.columns + right.columns)
-                on.append(self.expressions(sides).condition(self.pick(0, 1)))
-            columns = tuple(replace(column, unique=False) for column in left.columns + right.columns)
-            if kind in ("SEMI JOIN", "ANTI JOIN"):
-                columns, rows = left.columns, left.rows
-            if kind == ",":
-                left, conditions = Relation(f"{left.sql}, {right.sql}", columns, rows), on
-            else:
-                left = Relation(f"{left.sql}\n  {kind} {right.sql} ON {' AND '.join(on)}", columns, rows)
+                left, conditions = self.join(left, self.pick(*_JOINS), most_rows)
         return left, conditions
+
+    def join(self, left, kind, most_rows):
+        right = self.source(20 * most_rows // max(left.rows, 1))
+        if self.spend(0.1):
+            right = self.join(right, self.pick("JOIN", "LEFT JOIN", "FULL JOIN"), most_rows // 100)[0]
+            right = replace(right, sql=f"({right.sql})")
+        pairs = max(left.rows, 1) * max(right.rows, 1)
+        unique = [column for column in right.columns if column.unique]
+        if unique and (pairs > most_rows or self.chance(0.4)):
+            on, rows = [f"{self.key(left.columns).sql} = {unique[0].sql}"], left.rows + right.rows
+        else:
+            on, rows = self.links(left.columns, right.columns, pairs), pairs + left.rows + right.rows
+        if self.chance(0.4):
+            both = left.columns + right.columns
+            sides = self.pick(left.columns, right.columns, both)
+            subqueries = kind == "," or (kind == "JOIN" and sides is not both)
+            on.append(self.expressions(sides, subqueries, rows).condition(self.pick(0, 1)))
+        columns = _repeated(left.columns + right.columns)
+        if kind in ("SEMI JOIN", "ANTI JOIN"):
+            columns, rows = left.columns, left.rows
+        if kind == ",":
+            return Relation(f"{left.sql}{self.pick(',', ' CROSS JOIN')} {right.sql}", columns, rows), on
+        condition = f"ON {' AND '.join(on)}"
+        if self.chance(0.2) and all(re.fullmatch(r"t\d r\d+", side.sql) for side in (left, right)):
+            condition = f"USING ({self.pick('id', 'id, k', 'j, id')})"
+        return Relation(f"{left.sql}\n  {kind} {right.sql} {condition}", columns, rows), []
+
+    def lateral(self, left):
+        inner = self.inner_query(outer=left)
+        right = self.aliased(replace(inner, sql=f"LATERAL ({inner.sql})"))
+        sql = f"{left.sql}\n  {self.pick('JOIN', 'LEFT JOIN')} {right.sql} ON true"
+        return Relation(sql, _repeated(left.columns + right.columns), left.rows * max(right.rows, 1))
 
     def key(self, columns):
         keys = [column for column in columns if column.key]
@@ -210,35 +252,67 @@ class _Writer:
             links.append(f"({a.sql} {self.pick(*signs)} {b.sql})")
         return links
 
-    def subquery(self, family, outer, outer_rows):
+    def subquery(self, family, outer):
         """A term that holds a subquery, which may read the outer columns."""
         if not self.spend(0.9):
             return None
-        source = self.source(5 * _MOST_ROWS // max(outer_rows, 1))
-        write, around = Expressions(self.random, source.columns), Expressions(self.random, outer)
-        conditions = self.links(outer, source.columns, outer_rows * source.rows) if self.chance(0.65) else []
+        if family != "boolean":
+            return self.scalar(family, outer)
+        sought = Expressions(self.random, outer.columns).any(self.pick(0, 0, 1))
+        if self.chance(0.25):
+            scalar = self.scalar(sought.family, outer)
+            return scalar and Term(f"({sought.sql} {self.pick(*COMPARISONS)} {scalar.sql})", family)
+        if self.chance(0.4):
+            rows = self.inner_query([sought.family], outer if self.chance(0.65) else None).sql
+        else:
+            source, tail = self.matches(outer)
+            listed = Expressions(self.random, source.columns).of(sought.family, self.pick(0, 1))
+            if self.chance(0.6):
+                sought, listed = self.key(outer.columns), self.key(source.columns)
+            rows = f"SELECT {listed.sql} {tail}"
+        quantified = f"{self.pick(*COMPARISONS)} {self.pick('ANY', 'ALL')}"
+        test = self.pick("EXISTS", "NOT EXISTS", f"{sought.sql} {self.pick('IN', 'NOT IN', quantified)}")
+        if "EXISTS" in test and self.chance(0.3):
+            test = f"{sought.sql} IN"
+        return Term(f"({test} ({rows}))", family)
+
+    def matches(self, outer):
+        """A source, and FROM and WHERE clauses that may tie it to the outer row."""
+        source = self.source(_room_beside(outer))
+        pairs = outer.rows * source.rows
+        conditions = self.links(outer.columns, source.columns, pairs) if self.chance(0.65) else []
         if self.chance(0.5):
-            visible = source.columns + (tuple(outer) if self.chance(0.4) else ())
-            conditions.append(self.expressions(visible, True, outer_rows * source.rows).condition(1))
-        tail = f"FROM {source.sql}" + (f" WHERE {' AND '.join(conditions)}" if conditions else "")
-        if family != "boolean" or self.chance(0.25):
-            measure = self.aggregate(write, family if family != "boolean" else None)
-            if not re.search(r"\br\d+\.|count\(", measure.sql):
-                return None
-            scalar = measure.written(f"(SELECT {measure.sql} {tail})")
-            if family != "boolean":
-                return scalar
-            return Term(f"({around.of(scalar.family, 0).sql} {self.pick(*COMPARISONS)} {scalar.sql})", family)
-        if self.chance(0.4):
-            return Term(f"({self.pick('', 'NOT ')}EXISTS (SELECT * {tail}))", family)
-        sought, listed = self.key(outer), self.key(source.columns)
-        if self.chance(0.4):
-            sought = around.any(self.pick(0, 1))
-            listed = write.of(sought.family, self.pick(0, 1))
-        if self.chance(0.15) and listed in source.columns:
-            tail += f" GROUP BY {listed.sql} HAVING count(*) {self.pick('> 1', '= 1', '< 30')}"
-        test = self.pick("IN", "IN", "NOT IN", f"{self.pick(*COMPARISONS)} {self.pick('ANY', 'ALL')}")
-        return Term(f"({sought.sql} {test} (SELECT {listed.sql} {tail}))", family)
+            visible = source.columns + outer.columns * self.chance(0.4)
+            conditions.append(self.expressions(visible, True, pairs).condition(1))
+        return source, f"FROM {source.sql}" + (f" WHERE {' AND '.join(conditions)}" if conditions else "")
+
+    def scalar(self, family, outer):
+        if self.chance(0.25):
+            table = self.aliased(self.pick(*self.tables[:4]))
+            value = Expressions(self.random, table.columns + outer.columns).of(family, 1)
+            tail = f"FROM {table.sql} WHERE {table.columns[0].sql} = {self.key(outer.columns).sql}"
+        else:
+            source, tail = self.matches(outer)
+            value = self.aggregate(Expressions(self.random, source.columns), family)
+        return replace(value, sql=f"(SELECT {value.sql} {tail})", unique=False)
+
+    def pair_membership(self, outer):
+        source, tail = self.matches(outer)
+        sought, listed = (", ".join(self.key(side.columns).sql for _ in range(2)) for side in (outer, source))
+        return f"({sought}) IN (SELECT {listed} {tail})"
+
+
+def _room_beside(outer):
+    """How many rows a subquery may have, if it is to be paired with every outer row."""
+    return 3 * _MOST_ROWS // max(outer.rows, 1)
+
+
+def _repeated(columns):
+    return tuple(replace(column, unique=False) for column in columns)
+
+
+def _reads_columns(term):
+    return bool(re.search(r"\br\d+\.", term.sql))
 
 
 def _has_plain_name(item):

@@ -11,7 +11,7 @@ from smalti.engine.storage.domain import Domain
 from smalti.engine.types import INTEGER, Kind, SqlType
 
 # Text is worth a sorted dictionary up to this many entries, or one for each eight rows.
-_ALWAYS_SORTED_TEXTS = 2**16
+ALWAYS_SORTED_TEXTS = 2**16
 _TEXT_PROBE_ROWS = 2**15
 
 
@@ -123,7 +123,7 @@ def common_numbering(pieces: list[Piece], type: SqlType) -> tuple[list[Piece], D
     lists = {identity(piece.texts): piece.texts for piece in pieces if piece.texts is not None}
     parts = [texts.cast(pa.large_string()) for texts in lists.values()]
     dictionary = Dictionary(pa.chunked_array(parts, pa.large_string()).combine_chunks())
-    if len(dictionary) <= max(_ALWAYS_SORTED_TEXTS, sum(map(len, pieces)) // 8):
+    if len(dictionary) <= max(ALWAYS_SORTED_TEXTS, sum(map(len, pieces)) // 8):
         dictionary, codes = dictionary.ranked
     else:
         codes = np.arange(len(dictionary), dtype=code_dtype(len(dictionary)))
