@@ -11,6 +11,7 @@ from smalti.engine.plan.expressions import (
     columns_in,
     substitute,
 )
+from smalti.engine.plan.hoisting import with_text_work_outside
 from smalti.engine.plan.join_order import JoinGraph, order_joins
 from smalti.engine.plan.nodes import (
     Aggregate,
@@ -69,7 +70,7 @@ class _Rewriter:
                 self._collect(node.input, graph, [substitute(predicate, aliases) for predicate in above])
                 graph.definitions.update(node.definitions)
             case Join():
-                self._collect_join(_tightened(node, above), graph, above)
+                self._collect_join(with_text_work_outside(_tightened(node, above)), graph, above)
             case _:
                 graph.leaves.append(node)
 

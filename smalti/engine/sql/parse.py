@@ -102,6 +102,20 @@ class _Parser(DuckDBParser):
                 interval.set("unit", None)
         return interval
 
+    def _parse_type(self, *arguments: Any, **options: Any) -> exp.Expr | None:
+        starts_with_type = self._curr.token_type in self.TYPE_TOKENS
+        node = super()._parse_type(*arguments, **options)
+        if not (starts_with_type and isinstance(node, exp.Cast) and isinstance(node.this, exp.Cast)):
+            return node
+        innermost = later_casts = node.this
+        while isinstance(innermost, exp.Cast):
+            innermost = innermost.this
+        if not isinstance(innermost, exp.Literal):
+            return node
+        # sqlglot reads DATE '...'::TEXT as DATE ('...'::TEXT).
+        innermost.replace(exp.Cast(this=innermost.copy(), to=node.to))
+        return later_casts.pop()
+
     def _parse_types(self, *arguments: Any, **options: Any) -> exp.Expr | None:
         first = self._index
         node = super()._parse_types(*arguments, **options)

@@ -1,0 +1,7 @@
+-- a cast after a typed literal
+select timestamp '2020-02-01 10:00:00'::date - date '2020-01-01'::date, date '2020-1-2'::varchar, -integer '7'::text::float;
+-- new texts in the condition of an outer join
+select id, percent from sale left join offer on sale.item = offer.item and (note || colour like '%e1%' or percent::text < colour);
+-- new texts in the condition of a full join or a subquery
+select title, name, exists (from sale where sale.store = store.store and reverse(note) > name || title)
+from region full join store on region.region = store.region and store::varchar like '1%';
