@@ -15,6 +15,7 @@ CRAMPED = {
     "slots_a_row": 0,
     "bits_a_slot": 256,
     "near_bytes": 0,
+    "cached_bytes": 0,
     "shared_rows": 0,
     "replica_words": 64,
     "long_list": 4,

@@ -12,7 +12,8 @@ import numpy as np
 
 from smalti.engine.codegen.fields import Relation
 from smalti.engine.codegen.scalar import Lowering
-from smalti.engine.codegen.table_scan import Stage, TableScan
+from smalti.engine.codegen.stages import Stage
+from smalti.engine.codegen.table_scan import TableScan
 from smalti.engine.codegen.value import ALWAYS, Value
 from smalti.engine.codegen.writer import KernelWriter, Section
 from smalti.engine.plan.code_space import Spans, share_within
@@ -23,7 +24,7 @@ from smalti.engine.storage.packed import Coding
 from smalti.engine.types import BIGINT
 from smalti.operators.block.bitmap import bitmap_words
 from smalti.operators.targets import Array
-from smalti.operators.targets.intrinsics import my_rows
+from smalti.operators.targets.intrinsics import keep_in_step, my_rows
 
 # No machine visits this many rows in a week, so it bounds sums when nothing smaller is proved.
 MOST_ROWS = 2**56
@@ -87,6 +88,7 @@ class Pipeline:
         pipeline.rows_argument, pipeline.body.depth = writer.argument("rows", None), 2
         with writer.writing(pipeline.head):
             writer.enter(f"for {row} in {writer.call(my_rows, 'worker', pipeline.rows_argument)}")
+            writer.do(writer.call(keep_in_step, row, pipeline.rows_argument))
         pipeline._define_index(row)
         return pipeline
 
@@ -161,7 +163,7 @@ class Pipeline:
         if not self.scan or not packed or (len(spans) > 1 and packed.coding.codes > _LISTED_BITMAP_BITS):
             return False
         self.scan.skip_segments_outside(column, spans)
-        stage = Stage(column, share_within(packed, spans), label)
+        stage = Stage(column, packed.planes[0].width, share_within(packed, spans), label)
         if len(spans) > 1:
             stage.words = bitmap_words(packed.coding.codes)
             bits = np.zeros(stage.words * 32, bool)
@@ -179,7 +181,7 @@ class Pipeline:
 
     def unique_on(self, columns: Iterable[Expression]) -> list[Expression] | None:
         """Those of some columns on which rows are proved to differ, if there are such."""
-        given = list(columns)
+        given: list[Expression] = list(columns)
         if self.scan and not self.repeats:
             for column in given:
                 if (

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from smalti.engine.codegen.stages import Stage, arrange, choose_shared, live_shares
 from smalti.engine.codegen.tuning import Tuning
 from smalti.engine.codegen.value import ALWAYS, Value
 from smalti.engine.codegen.writer import KernelWriter, Section
@@ -12,11 +13,18 @@ from smalti.engine.plan.expressions import Column
 from smalti.engine.plan.nodes import Scan
 from smalti.engine.storage.packed import PackedColumn, Plane
 from smalti.operators.block.aggregate import word_float
-from smalti.operators.block.bitmap import has_bit, probe_bitmap, probe_large_bitmap
-from smalti.operators.block.filter import filter_range, in_range
+from smalti.operators.block.bitmap import probe_bitmap, probe_bitmap_sparse, probe_large_bitmap
+from smalti.operators.block.filter import filter_range, filter_range_sparse
 from smalti.operators.block.load import load_tile, locate, prefetch_tile, unpack, valid_rows
 from smalti.operators.block.pack import packed_words
-from smalti.operators.targets.intrinsics import choose, my_tiles, next_row, share_words, survivors
+from smalti.operators.targets.intrinsics import (
+    TILE_ROWS,
+    choose,
+    my_tiles,
+    next_row,
+    share_words,
+    survivors,
+)
 
 
 @dataclass(frozen=True)
@@ -25,18 +33,6 @@ class SegmentAddresses:
 
     plane: Plane
     offsets: np.ndarray  # in bytes
-
-
-@dataclass(eq=False)
-class Stage:
-    """A test of one column's codes: against a span, or against a bitmap of some words."""
-
-    column: Column
-    share: float  # of rows that pass, estimated
-    label: str
-    span: str | None = None
-    bitmap: str | None = None
-    words: int = 0
 
 
 class TableScan:
@@ -119,44 +115,32 @@ class TableScan:
 
     def finish(self, tuning: Tuning, shared_limit: int) -> tuple[list[Section], list[str]]:
         """The lines that come before the pipeline's own, and what they do in words."""
-        writer, live, tile = self._writer, self._live, self._tile
-        stages = sorted(self.stages, key=lambda stage: self._cost(stage, tuning) / max(1e-6, 1 - stage.share))
-        shares = np.cumprod([1, *(stage.share for stage in stages)])
-        dense = [stage for stage, share in zip(stages, shares, strict=False) if share > tuning.dense_share]
-        sparse = stages[len(dense) :]
-        shared = self._share_bitmaps(
-            stages, tuning, shared_limit if self.row_count >= tuning.shared_rows else 0
-        )
-        gathered = {plane: shares[-1] for plane in self._tiles}
+        writer, live, cursor, tile = self._writer, self._live, self._cursor, self._tile
+        stages, dense = arrange(self.stages, tuning)
+        shared = choose_shared(stages, shared_limit if self.row_count >= tuning.shared_rows else 0)
+        for stage in shared:
+            self._share(stage)
 
         head, loop = Section(), Section(depth=2)
-        with writer.writing(loop):
-            writer.do(f"{self._cursor} = {writer.call(survivors, live)}")
-            writer.enter(f"while {self._cursor}")
-            writer.do(f"{self._row}, {self._cursor} = {writer.call(next_row, live, self._cursor)}")
-            for stage in sparse:
-                code = self.code(stage.column)
-                test = (
-                    writer.call(has_bit, stage.bitmap, code)
-                    if stage.bitmap
-                    else writer.call(in_range, code, "True", stage.span or "")
-                )
-                with writer.block(f"if not {test}"):
-                    writer.do("continue")
         with writer.writing(head):
             writer.enter(f"for {tile} in {writer.call(my_tiles, 'worker', self.rows)}")
-            segment_tiles = writer.argument("segment_tiles", self.table.segment_rows // 1024)
-            writer.do(f"{self._place} = {writer.call(locate, tile, segment_tiles)}")
-            if dense:
-                self._prefetch(stages, shares, gathered, tuning)
             writer.do(f"{live} = {writer.call(valid_rows, 'worker', self.rows, tile)}")
-            for stage in dense:
-                near = (
-                    stage in shared or (stage.words * 4 <= min(tuning.near_bytes, 2**15)) or not shared_limit
+            segment_tiles = writer.argument("segment_tiles", self.table.segment_rows // TILE_ROWS)
+            writer.do(f"{self._place} = {writer.call(locate, tile, segment_tiles)}")
+            self._prefetch(stages, tuning)
+            for stage in stages[:dense]:
+                near = stage in shared or stage is stages[0] or stage.words * 4 <= tuning.cached_bytes
+                test = filter_range if stage.span else probe_bitmap if near else probe_large_bitmap
+                writer.do(f"{live} = {writer.call(test, self._stage_tile(stage), live, stage.state)}")
+            writer.do(f"{cursor} = {writer.call(survivors, live)}")
+            for stage in stages[dense:]:
+                thin = filter_range_sparse if stage.span else probe_bitmap_sparse
+                writer.do(
+                    f"{cursor} = {writer.call(thin, self._stage_tile(stage), live, cursor, stage.state)}"
                 )
-                test_tile = filter_range if stage.span else probe_bitmap if near else probe_large_bitmap
-                codes = self._load_tile(stage.column, self.columns[stage.column].planes[0])
-                writer.do(f"{live} = {writer.call(test_tile, codes, live, stage.span or stage.bitmap or '')}")
+        with writer.writing(loop):
+            writer.enter(f"while {cursor}")
+            writer.do(f"{self._row}, {cursor} = {writer.call(next_row, live, cursor)}")
         segments = np.flatnonzero(self._segments)
         for plane, name in self._addresses.items():
             segment_bytes = 4 * packed_words(self.table.segment_rows, plane.width)
@@ -164,40 +148,31 @@ class TableScan:
 
         scanned = f"{self.row_count:,} rows, {len(segments):,} of {len(self._segments):,} segments"
         notes = [f"scan {self.table.name}: {scanned}"]
-        for stage in stages:
+        for index, stage in enumerate(stages):
             place = ", in shared memory" if stage in shared else ""
-            kind = f"{'dense' if stage in dense else 'sparse'} {'range' if stage.span else 'bitmap'}"
+            kind = f"{'dense' if index < dense else 'sparse'} {'range' if stage.span else 'bitmap'}"
             notes.append(f"{kind}: {stage.label} (keeps {stage.share:.2%}{place})")
         return [head, self._gathers, loop], notes
 
-    def _cost(self, stage: Stage, tuning: Tuning) -> float:
-        near = stage.words * 4 <= tuning.near_bytes
-        test = tuning.range_cost if stage.span else tuning.bitmap_cost if near else tuning.large_bitmap_cost
-        return self.columns[stage.column].planes[0].width + test
+    def _stage_tile(self, stage: Stage) -> str:
+        return self._load_tile(stage.column, self.columns[stage.column].planes[0])
 
-    def _share_bitmaps(self, stages: list[Stage], tuning: Tuning, limit: int) -> list[Stage]:
-        bitmaps = [stage for stage in stages if stage.bitmap]
-        if sum(stage.words for stage in bitmaps) * 4 > limit and any(
-            s.words * 4 > limit for s in bitmaps[1:]
-        ):
-            limit = min(limit, max(tuning.shared_beside_large, bitmaps[0].words * 4))
-        shared = []
-        for stage in bitmaps:
-            if self.shared_bytes + stage.words * 4 <= limit:
-                words = self._writer.argument(f"{stage.bitmap}_words", stage.words)
-                offset = self._writer.argument(f"{stage.bitmap}_offset", self.shared_bytes // 4)
-                with self._writer.writing(self._setup):
-                    copy = self._writer.call(share_words, stage.bitmap or "", words, offset)
-                    stage.bitmap = self._writer.let(f"shared_{stage.bitmap}", copy)
-                self.shared_bytes += stage.words * 4
-                shared.append(stage)
-        return shared
+    def _share(self, stage: Stage) -> None:
+        writer = self._writer
+        words = writer.argument(f"{stage.bitmap}_words", stage.words)
+        offset = writer.argument(f"{stage.bitmap}_offset", self.shared_bytes // 4)
+        with writer.writing(self._setup):
+            stage.bitmap = writer.let(
+                f"shared_{stage.bitmap}", writer.call(share_words, stage.state, words, offset)
+            )
+        self.shared_bytes += stage.words * 4
 
-    def _prefetch(
-        self, stages: list[Stage], shares: np.ndarray, gathered: dict[Plane, float], tuning: Tuning
-    ) -> None:
+    def _prefetch(self, stages: list[Stage], tuning: Tuning) -> None:
         """Later stages wait for the first, so start their loads now if they will touch most of a tile."""
-        live_share = dict(gathered)
+        if not stages or self.row_count < tuning.shared_rows:
+            return
+        shares = live_shares(stages)
+        live_share = dict.fromkeys(self._tiles, shares[-1])
         for stage, share in reversed(list(zip(stages, shares, strict=False))):
             live_share[self.columns[stage.column].planes[0]] = share
         del live_share[self.columns[stages[0].column].planes[0]]

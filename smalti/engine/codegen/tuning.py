@@ -5,21 +5,23 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Tuning:
-    # Stages
-    dense_share: float = 0.06  # a stage tests whole tiles while more than this share of rows is live
-    prefetch_share: float = 0.03  # a later stage's tile is prefetched if more than this share will be live
-    range_cost: float = 4  # of testing a row, in bits of memory traffic
-    bitmap_cost: float = 6
-    large_bitmap_cost: float = 24
-    near_bytes: int = 0  # a bitmap up to this size is probed as cheaply as `bitmap_cost` says
+    # Stages. Costs are for each row of a tile, in the time that reading one bit a row takes.
+    range_cost: float = 3  # of a dense stage
+    bitmap_cost: float = 7
+    miss_cost: float = 40  # for each live row that probes a bitmap of over `near_bytes`
+    turn_cost: float = 2.2  # of a sparse stage, for each survivor of the lane that has most
+    survivor_cost: float = 0  # of a sparse stage, for each live row
+    near_bytes: int = 0
+    cached_bytes: int = 2**15  # a bitmap up to this size is probed for all rows, live or not
+    prefetch_share: float = 1  # a later stage's tile is prefetched if more than this share will be live
     shared_rows: int = 2**23  # copying bitmaps to shared memory pays from this many rows on
-    shared_beside_large: int = 2**15  # shared memory to use at most, when a bitmap left outside needs the L1
 
     # Tables
     small_slots: int = 2**16  # a table indexed by the key itself may always have this many slots,
     slots_a_row: int = 8  # or this many for each row
     bits_a_slot: int = 16  # a bitmap may be this many times as long
-    replica_words: int = 2**18  # accumulators are replicated within this many words
+    replica_words: int = 2**20  # accumulators are replicated within this many words
+    rows_a_replica: int = 2**14  # on a GPU, there is a replica for each so many rows
     long_list: int = 256  # longer lists of a key's matches are shared out among workers
     reduce_build_rows: int = 2**16  # a build side this large may first be cut down by the probe side's keys
 

@@ -23,7 +23,7 @@ def deliver(run: Run, query: Query) -> Callable[[], pa.Table]:
     definitions = tuple(zip(outputs, (value for _, value in query.outputs), strict=True))
     node = query.root
     while isinstance(node, Compute):
-        node, definitions = node.input, node.definitions + definitions
+        definitions, node = node.definitions + definitions, node.input
     last = node if isinstance(node, Sort) else Sort(node, ())
     run.repeatable = _counts_repeat(last.input)
 

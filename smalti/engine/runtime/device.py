@@ -16,11 +16,11 @@ from smalti.errors import DeviceError
 from smalti.operators.targets import Array, Target
 from smalti.operators.targets.cpu import cpu_target
 from smalti.operators.targets.discovery import cuda_target, gpu_count, missing_extra
+from smalti.operators.targets.intrinsics import LANES
 
 Step = Callable[[], None]
 
 _STAGING_BYTES = 2**22
-_GPU_REPLICAS = 32
 
 
 class Device(ABC):
@@ -79,8 +79,8 @@ class Device(ABC):
     def synchronise(self) -> None: ...
 
     @abstractmethod
-    def replicas(self, most: int) -> int:
-        """How many copies of an accumulator are worth having, up to `most`."""
+    def replicas(self, most: int, rows: float) -> int:
+        """How many copies of an accumulator are worth having for some rows, up to `most`."""
 
     def stage(self, arrays: list[Array]) -> tuple[list[Step], Callable[[], list[np.ndarray]]]:
         """Steps that start bringing arrays to the host, and a function that has them after `synchronise`."""
@@ -99,11 +99,15 @@ def _forget(device: "weakref.ref[Device]", key: int) -> None:
 class CpuDevice(Device):
     kind = "cpu"
     tuning = Tuning(
-        range_cost=1,
-        bitmap_cost=40,
-        large_bitmap_cost=60,
+        range_cost=10,
+        bitmap_cost=65,
+        miss_cost=60,
+        turn_cost=0,
+        survivor_cost=300,
         near_bytes=2**18,
-        replica_words=2**20,
+        cached_bytes=2**40,
+        prefetch_share=0.03,
+        shared_rows=2**20,
         long_list=2**12,
     )
 
@@ -138,7 +142,7 @@ class CpuDevice(Device):
     def synchronise(self) -> None:
         pass
 
-    def replicas(self, most: int) -> int:
+    def replicas(self, most: int, rows: float) -> int:
         private = max(2, self.threads)
         return private if private <= most else 1
 
@@ -203,8 +207,8 @@ class GpuDevice(Device):
     def synchronise(self) -> None:
         self._stream.synchronize()
 
-    def replicas(self, most: int) -> int:
-        return min(_GPU_REPLICAS, 1 << max(0, most.bit_length() - 1))
+    def replicas(self, most: int, rows: float) -> int:
+        return 1 << max(0, min(most, max(LANES, int(rows) // self.tuning.rows_a_replica)).bit_length() - 1)
 
     def stage(self, arrays: list[Array]) -> tuple[list[Step], Callable[[], list[np.ndarray]]]:
         ends = np.cumsum([0, *(-(-array.nbytes // 16) * 16 for array in arrays)])

@@ -9,7 +9,7 @@ from smalti.engine.codegen.fields import Relation
 from smalti.engine.codegen.pipeline import KeySets, Pipeline
 from smalti.engine.codegen.scalar import common_domain, convert
 from smalti.engine.codegen.value import Value
-from smalti.engine.plan.expressions import Column, Literal, columns_in
+from smalti.engine.plan.expressions import Column, Expression, Literal, columns_in
 from smalti.engine.plan.nodes import (
     Aggregate,
     Compute,
@@ -80,7 +80,7 @@ class Executor:
         return pipeline
 
     def _compute(self, node: Compute, needed: set[Column], wanted: KeySets) -> Pipeline:
-        definitions = []
+        definitions: list[tuple[Column, Expression]] = []
         for column, value in reversed(node.definitions):
             if column in needed:
                 definitions.insert(0, (column, value))
@@ -137,8 +137,8 @@ class Executor:
         run = self._run
         places = [place for place, column in enumerate(node.columns) if column in needed]
         branches = []
-        for branch, values in node.inputs:
-            inputs = [values[place] for place in places]
+        for branch, expressions in node.inputs:
+            inputs = [expressions[place] for place in places]
             pipeline = settle(run, self.produce(branch, columns_in(*inputs)), inputs, ())
             branches.append((pipeline, [pipeline.value(value) for value in inputs]))
         columns = [Column(node.columns[place].name, node.columns[place].type) for place in places]

@@ -56,11 +56,13 @@ class _Grouping:
         self._key_writers: dict[Column, FieldWriter] = {}
         self._seen = self._writer.argument("seen", None)
         self._slot, self._slots, self._expected_groups = "0", 1, 1.0
+        measures = [(column, measure) for column, measure in node.measures if column in needed]
+        for _, measure in measures:  # before any branch, so that these loads overlap with the keys'
+            pipeline.value(measure.argument)
         if self._keys:
             self._find_slot({column: key for column, key in node.keys if column in needed})
         self._measures = Measures(pipeline, self._slot, may_be_empty=not self._keys)
         self._distinct: dict[Expression, str] = {}
-        measures = [(column, measure) for column, measure in node.measures if column in needed]
         self._readers = {column: self._add(column, measure) for column, measure in measures}
         self._layout = [
             self._writer.argument(name, None)
@@ -169,7 +171,9 @@ class _Grouping:
     def _allocate(self, bound: dict[str, Argument]) -> None:
         run, slots, words = self._run, self._slots, max(1, len(self._measures.accumulators))
         room = min(run.tuning.replica_words, int(max(2**12, self._pipeline.expected_rows)))
-        self._replicas = run.device.replicas(room // (slots * words)) if self._keys else 1
+        self._replicas = (
+            run.device.replicas(room // (slots * words), self._pipeline.expected_rows) if self._keys else 1
+        )
         if run.device.kind == "gpu":  # neighbouring lanes update neighbouring words
             self._strides = 1, words * self._replicas, self._replicas
             size = slots * words * self._replicas

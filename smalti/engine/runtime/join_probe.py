@@ -7,7 +7,7 @@ from functools import partial
 from smalti.engine.codegen.keys import is_stored_as
 from smalti.engine.codegen.pipeline import KeySet, Pipeline
 from smalti.engine.codegen.scalar import NeedsHost
-from smalti.engine.codegen.table_scan import Stage
+from smalti.engine.codegen.stages import Stage
 from smalti.engine.codegen.value import ALWAYS, Value, both
 from smalti.engine.plan.describe import describe
 from smalti.engine.plan.estimates import rows_per_left_row
@@ -39,9 +39,9 @@ def keep_keys(pipeline: Pipeline, keys: list[Expression], key_set: KeySet) -> No
     writer, key = pipeline.writer, keys[0]
     label = f"{', '.join(map(describe, keys))} among {key_set.label}"
     hint = f"{key.name if isinstance(key, Column) else 'key'}_matches"
-    staged = len(keys) == 1 and pipeline.scan and pipeline.scan.staged(key)
+    staged = pipeline.scan.staged(key) if pipeline.scan and len(keys) == 1 else None
     if staged and isinstance(key, Column) and is_stored_as(pipeline, key, key_set.codings[0]):
-        stage = Stage(key, key_set.share, label)
+        stage = Stage(key, staged.planes[0].width, key_set.share, label)
         if key_set.run_summary is None:
             stage.bitmap, stage.words = writer.argument(hint, key_set.bitmap), key_set.words
         else:

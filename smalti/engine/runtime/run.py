@@ -117,7 +117,8 @@ class Run:
         return undo
 
     def render(self, pipeline: Pipeline, purpose: str) -> Rendered:
-        head, notes, rows = [pipeline.head], [], pipeline.source_rows
+        head, rows = [pipeline.head], pipeline.source_rows
+        notes: list[str] = []
         if pipeline.scan:
             head, notes = pipeline.scan.finish(self.tuning, self.device.target.shared_bytes)
             rows = pipeline.scan.row_count

@@ -17,6 +17,7 @@ from smalti.operators.targets.intrinsics import (
     atomic_max,
     pointer_to,
     reinterpret,
+    send_add,
 )
 
 Combine = Callable[[Any, Any], Any]
@@ -43,7 +44,7 @@ def add(words: Pointer, index: int, value: int, private: bool) -> None:
     if private:
         words[index] += value
     else:
-        atomic_add(words, index, value)
+        send_add(words, index, value)
 
 
 def add_float(words: Pointer, index: int, value: int, private: bool) -> None:

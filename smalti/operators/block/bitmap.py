@@ -4,8 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from smalti.operators.block.filter import dense_filter
-from smalti.operators.targets.intrinsics import Pointer, atomic_or, choose, funnel_shift
+from smalti.operators.block.filter import Lane, lane_tester
+from smalti.operators.block.load import Tile, item_bits, unpack
+from smalti.operators.targets.intrinsics import (
+    Cursor,
+    Pointer,
+    Selection,
+    atomic_or,
+    funnel_shift,
+    load_if,
+    narrow_lanes,
+    narrow_rows,
+)
 
 
 def bitmap_words(bits: int) -> int:
@@ -22,17 +32,41 @@ def has_bit(bitmap: Pointer, index: int) -> bool:
     return bitmap[index >> 5] >> (index & 31) & 1 != 0
 
 
-def _look_up(code: int, is_live: bool, bitmap: Pointer) -> Any:
-    word = bitmap[np.uint32(code >> 5)]
-    return funnel_shift(word, word, code)
+def _word_and_bit(item: int, lane: Lane) -> tuple[Any, Any]:
+    """Where an item's code is in a bitmap. Only the lowest five bits of the second value count."""
+    tile, number, _, _ = lane
+    bits, mask = item_bits(tile, number, item), (1 << tile[1]) - 1
+    return np.uint32(bits & mask) >> 5, np.uint32(bits & (mask | ~31))
 
 
-def _look_up_if_live(code: int, is_live: bool, bitmap: Pointer) -> Any:
-    word = bitmap[choose(is_live, np.uint32(code >> 5), 0)]
-    return funnel_shift(word, word, code)
+def _add_if_set(item: int, passed: Any, lane: Lane) -> Any:
+    index, bit = _word_and_bit(item, lane)
+    word = lane[3][index]
+    return funnel_shift(passed, funnel_shift(word, word, bit), 1)
 
 
-# Dense probes, `f(tile, live, bitmap)`. The bitmap must cover every code of the column.
-probe_bitmap = dense_filter("probe_bitmap", _look_up)
-# For a bitmap that does not fit the nearest cache: rows that are no longer live all read its first word.
-probe_large_bitmap = dense_filter("probe_large_bitmap", _look_up_if_live)
+def _add_if_live_and_set(item: int, passed: Any, lane: Lane) -> Any:
+    index, bit = _word_and_bit(item, lane)
+    word = load_if(lane[2] >> item & 1 != 0, lane[3], index)
+    return funnel_shift(passed, funnel_shift(word, word, bit), 1)
+
+
+_lane_set, _lane_live_and_set = lane_tester(_add_if_set), lane_tester(_add_if_live_and_set)
+
+
+def probe_bitmap(tile: Tile, live: Selection, bitmap: Pointer) -> Selection:
+    """Keep the rows whose code is set. In every probe, the bitmap must cover all the column's codes."""
+    return narrow_lanes(live, _lane_set, (tile, bitmap))
+
+
+def probe_large_bitmap(tile: Tile, live: Selection, bitmap: Pointer) -> Selection:
+    """For a bitmap outside the nearest memory: rows that are no longer live do not read it."""
+    return narrow_lanes(live, _lane_live_and_set, (tile, bitmap))
+
+
+def _row_set(row: int, state: tuple[Tile, Pointer]) -> bool:
+    return has_bit(state[1], unpack(state[0], row))
+
+
+def probe_bitmap_sparse(tile: Tile, live: Selection, cursor: Cursor, bitmap: Pointer) -> Cursor:
+    return narrow_rows(live, cursor, _row_set, (tile, bitmap))

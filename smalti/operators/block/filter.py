@@ -1,40 +1,60 @@
-"""Dense filters: each tests all 32 codes of a lane, and returns the selection that is left."""
+"""Filters on a tile's codes.
+
+A dense filter, `f(tile, live, state)`, tests all 32 codes of each lane and returns the selection that is left.
+A sparse one, `f(tile, live, cursor, state)`, tests only the survivors and returns a cursor over those left.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from smalti.operators.block.load import Tile, unpack_item
-from smalti.operators.targets.intrinsics import Selection, funnel_shift, narrow_lanes, unrolled
+from smalti.operators.block.load import Tile, item_at_top, unpack
+from smalti.operators.targets.intrinsics import Cursor, Selection, choose, narrow_lanes, narrow_rows, unrolled
 
-Test = Callable[[Any, bool, Any], Any]
+Span = tuple[int, int]  # a first code, and a count
+Lane = tuple[Tile, int, int, Any]  # a tile, a lane of it, the lane's live items, and a filter's state
 
 
-def dense_filter(name: str, test: Test) -> Callable[[Tile, Selection, Any], Selection]:
-    """Make a dense filter `f(tile, live, state)` from `test(code, is_live, state)`.
+def lane_tester(test_item: Callable[[int, Any, Lane], Any]) -> Callable[[int, int, Any], Any]:
+    """Make a `mask_of` for `narrow_lanes` from `test_item(n, passed, lane)`, which adds a bit to `passed`.
 
-    The test's lowest bit is its verdict. It is called for rows that are no longer live too, since a stage
-    without branches keeps all its loads in flight at once.
+    It is called for items that are no longer live too: code without branches keeps all its loads in flight.
     """
 
-    def test_item(item: int, passed: int, lane_state: Any) -> Any:
-        tile, lane, mask, state = lane_state
-        return funnel_shift(passed, test(unpack_item(tile, lane, item), mask >> item & 1 != 0, state), 1)
+    def test_lane(lane: int, mask: int, state: tuple[Tile, Any]) -> Any:
+        return unrolled(32, test_item, np.uint32(0), (state[0], lane, mask, state[1]))
 
-    def test_lane(lane: int, mask: int, tile_state: Any) -> Any:
-        return unrolled(32, test_item, np.uint32(0), (tile_state[0], lane, mask, tile_state[1]))
-
-    def filter_tile(tile: Tile, live: Selection, state: Any) -> Selection:
-        return narrow_lanes(live, test_lane, (tile, state))
-
-    filter_tile.__name__ = name
-    return filter_tile
+    return test_lane
 
 
-def in_range(code: int, is_live: bool, span: tuple[int, int]) -> Any:
-    """Whether a code is one of the `span[1]` codes from `span[0]` on."""
-    return np.uint32(code - span[0]) < np.uint32(span[1])
+def _add_if_in_range(item: int, passed: Any, lane: Lane) -> Any:
+    tile, number, _, (first, last) = lane
+    return choose(
+        np.uint32(item_at_top(tile, number, item) - first) <= last, np.uint32(passed + (1 << item)), passed
+    )
 
 
-filter_range = dense_filter("filter_range", in_range)
+_lane_in_range = lane_tester(_add_if_in_range)
+
+
+def _nothing(lane: int, mask: int, state: int) -> Any:
+    return np.uint32(0)
+
+
+def filter_range(tile: Tile, live: Selection, span: Span) -> Selection:
+    if span[1] == 0:
+        return narrow_lanes(live, _nothing, 0)
+    # With a code at the top of a word, the bits below it need no masking.
+    spare_bits = 32 - tile[1]
+    bounds = np.uint32(span[0] << spare_bits), np.uint32((span[1] << spare_bits) - 1)
+    return narrow_lanes(live, _lane_in_range, (tile, bounds))
+
+
+def _row_in_range(row: int, state: tuple[Tile, Span]) -> Any:
+    tile, (first, count) = state
+    return np.uint32(unpack(tile, row) - first) < np.uint32(count)
+
+
+def filter_range_sparse(tile: Tile, live: Selection, cursor: Cursor, span: Span) -> Cursor:
+    return narrow_rows(live, cursor, _row_in_range, (tile, span))

@@ -17,6 +17,7 @@ from smalti.operators.targets.intrinsics import (
     Worker,
     advance,
     funnel_shift,
+    load_if,
     pointer_to,
     prefetch_lines,
     select_lanes,
@@ -34,7 +35,7 @@ def locate(tile: int, segment_tiles: int) -> Place:
 def load_tile(column: Pointer, width: int, place: Place) -> Tile:
     """Find a column's tile. Its words are read only when codes are unpacked."""
     segment, tile = place
-    return advance(pointer_to(column[segment], np.uint32), tile * width * LANES), width
+    return pointer_to(column[segment] + tile * (width * LANES * 4), np.uint32), width
 
 
 def prefetch_tile(tile: Tile) -> None:
@@ -42,19 +43,34 @@ def prefetch_tile(tile: Tile) -> None:
     prefetch_lines(tile[0], tile[1])
 
 
-def unpack_item(tile: Tile, lane: int, item: int) -> Any:
-    """One code, as a uint32. Given a constant item, this comes down to a shift and a mask."""
+def item_bits(tile: Tile, lane: int, item: int) -> Any:
+    """A uint32 with an item's code at the bottom, and other items' bits above it."""
     words, width = tile
     start = item * width
     lane_words = advance(words, lane)
     low = lane_words[np.uint32(start & ~31)]
     high = lane_words[np.uint32((start + width - 1) & ~31)]
-    return np.uint32(funnel_shift(low, high, start) & ((1 << width) - 1))
+    return funnel_shift(low, high, start)
+
+
+def item_at_top(tile: Tile, lane: int, item: int) -> Any:
+    """A uint32 with an item's code at the top. For a constant item, this is a single shift."""
+    words, width = tile
+    start, end = item * width, (item + 1) * width
+    lane_words = advance(words, lane)
+    high = lane_words[(end - 1) & ~31]
+    if start >> 5 == (end - 1) >> 5:
+        return np.uint32(high << (-end & 31))
+    return funnel_shift(lane_words[start & ~31], high, end)
 
 
 def unpack(tile: Tile, row: int) -> Any:
     """The code of one of a tile's rows, as an int64."""
-    return np.int64(unpack_item(tile, row & 31, row >> 5))
+    words, width = tile
+    start = np.uint32(row >> 5) * width
+    place = advance(words, np.uint32(start & ~31 | row & 31))
+    high = load_if((start & 31) + width > 32, place, LANES)
+    return np.int64(np.uint32(funnel_shift(place[0], high, start) & ((1 << width) - 1)))
 
 
 def gather(column: Pointer, width: int, segment_tiles: int, row_id: int) -> Any:

@@ -56,7 +56,8 @@ class Target(ABC):
         loaded = kernel.loaded.get((self, signature))
         if loaded is None:
             toolchain = cache.toolchain(self.implementations, self.compilers)
-            key = (fingerprint(kernel.function), signature, self.architecture, toolchain)
+            bounds = vars(kernel.function).get("launch_bounds")
+            key = (fingerprint(kernel.function), bounds, signature, self.architecture, toolchain)
 
             def build() -> bytes:
                 self.kernels_compiled += 1

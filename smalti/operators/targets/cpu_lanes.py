@@ -28,6 +28,7 @@ from smalti.operators.targets.llvm import (
     advance,
     atomic_add,
     call_llvm,
+    choose,
     count_ones,
     ir,
     pointer_to,
@@ -51,6 +52,14 @@ def _stack_masks(typing: Any) -> Lowering:
     return types.CPointer(types.uint32)(), emit
 
 
+def load_if(condition: bool, words: Pointer, index: int) -> Any:
+    return words[choose(condition, index, 0)]
+
+
+def send_add(words: Pointer, index: int, value: int) -> None:
+    atomic_add(words, index, value)
+
+
 def prefetch_lines(words: Pointer, count: int) -> None:
     for half_line in range(2 * count):
         _prefetch(advance(words, half_line * 16))
@@ -63,6 +72,10 @@ def share_words(words: Pointer, count: int, offset: int) -> Pointer:
 def my_rows(worker: Worker, rows: int) -> range:
     share = (rows + worker[PARTS] - 1) // worker[PARTS]
     return range(worker[PART] * share, min(rows, (worker[PART] + 1) * share))
+
+
+def keep_in_step(row: int, rows: int) -> None:
+    pass
 
 
 def my_tiles(worker: Worker, rows: int) -> range:
@@ -126,6 +139,14 @@ def survivors(live: Selection) -> Cursor:
             count += 4
         count = end
     return count
+
+
+def narrow_rows(live: Selection, cursor: Cursor, passes: Callable[[Any, Any], bool], state: Any) -> Cursor:
+    rows, kept = _row_list(live), 0
+    for index in range(cursor):
+        rows[kept] = row = rows[index]
+        kept += passes(np.uint32(row), state)
+    return kept
 
 
 def next_row(live: Selection, cursor: Cursor) -> tuple[Any, Cursor]:

@@ -14,10 +14,12 @@ from smalti.operators.targets.intrinsics import LANES, TILE_ROWS, Cursor, Pointe
 from smalti.operators.targets.layout import BLOCK_THREADS, CAPACITY, COUNTER
 from smalti.operators.targets.llvm import (
     I32,
+    I64,
     Lowering,
     address_of,
     advance,
     atomic_add,
+    choose,
     inline_ptx,
     ir,
     leading_zeros,
@@ -57,6 +59,28 @@ def _warp() -> int:
     return (cuda.threadIdx.x >> 5) * cuda.gridDim.x + cuda.blockIdx.x
 
 
+@intrinsic
+def load_if(typing: Any, condition: Any, words: Any, index: Any) -> Lowering:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        wanted, address = (
+            builder.zext(arguments[0], I32),
+            builder.ptrtoint(builder.gep(arguments[1], arguments[2:]), I64),
+        )
+        load = "{ .reg .pred p; setp.ne.u32 p, $1, 0; mov.u32 $0, 0; @p ld.global.u32 $0, [$2]; }"
+        return inline_ptx(builder, load, "=r,r,l", I32, wanted, address)
+
+    return types.uint32(types.boolean, words, types.int64), emit
+
+
+@intrinsic
+def send_add(typing: Any, words: Any, index: Any, value: Any) -> Lowering:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.ptrtoint(builder.gep(arguments[0], [arguments[1]]), I64)
+        inline_ptx(builder, "red.global.add.u64 [$0], $1;", "l,l", ir.VoidType(), address, arguments[2])
+
+    return types.void(words, types.int64, types.int64), emit
+
+
 def prefetch_lines(words: Pointer, count: int) -> None:
     if _lane() < count:
         _prefetch(address_of(advance(words, _lane() * LANES)))
@@ -74,6 +98,10 @@ def my_rows(worker: Worker, rows: int) -> range:
     share = np.int64(np.uint32(rows >> 10) // np.uint32(cuda.gridDim.x) + 1) * BLOCK_THREADS
     start = cuda.blockIdx.x * share
     return range(start + cuda.threadIdx.x, min(rows, start + share), BLOCK_THREADS)
+
+
+def keep_in_step(row: int, rows: int) -> None:
+    cuda.syncwarp(np.uint32((1 << min(LANES, rows - (row & -LANES))) - 1))
 
 
 def my_tiles(worker: Worker, rows: int) -> range:
@@ -97,6 +125,8 @@ def across_lanes(combine: Callable[[Any, Any], Any], value: int) -> tuple[int, b
 
 
 def select_lanes(worker: Worker, mask_of: Callable[[int, Any], int], state: Any) -> Selection:
+    # Without this, lanes that left the last tile's loop at different times may never meet again.
+    cuda.syncwarp(0xFFFFFFFF)
     items = 32 >> worker
     mine = ((1 << items) - 1) << (_warp() & ((1 << worker) - 1)) * items
     return np.uint32(mask_of(_lane(), state) & mine)
@@ -113,6 +143,15 @@ def survivors(live: Selection) -> Cursor:
 def next_row(live: Selection, cursor: Cursor) -> tuple[Any, Cursor]:
     item = np.uint32(31 - leading_zeros(cursor))
     return np.uint32(item * LANES + _lane()), np.uint32(cursor ^ np.uint32(1) << item)
+
+
+def narrow_rows(live: Selection, cursor: Cursor, passes: Callable[[int, Any], bool], state: Any) -> Cursor:
+    kept = cursor
+    while cursor:
+        before = cursor
+        row, cursor = next_row(live, cursor)
+        kept = choose(passes(row, state), kept, np.uint32(kept ^ before ^ cursor))
+    return kept
 
 
 def claim_row(worker: Worker, output: Pointer) -> int:

@@ -45,7 +45,7 @@ def missing_extra() -> str | None:
     extra = "cuda13" if _driver()[1] >= 13 else "cuda12"
     return (
         f"a GPU is present, but Smalti's {extra} extra is not installed: in the Smalti folder, "
-        f'use `uv run --extra {extra} ...` or `pip install ".[{extra}]"`'
+        f'use `uv run --no-group cuda --extra {extra} ...` or `pip install ".[{extra}]"`'
     )
 
 

@@ -11,6 +11,7 @@ from smalti.operators.targets.linking import per_target
 
 Pointer = Any  # index it as an array, without bounds
 Worker = Any
+Number = Any  # a Python or NumPy integer or boolean: kernels mix them freely
 Selection = Any  # a 32-bit mask for each lane that the worker holds; bit n is the lane's item n
 Cursor = Any  # stands for the selected rows not yet visited; false when there are none
 
@@ -21,7 +22,7 @@ TILE_ROWS = 1024
 
 
 @per_target
-def pointer_to(address: int, dtype: type) -> Pointer:
+def pointer_to(address: Number, dtype: type) -> Pointer:
     """A pointer into main memory, to values of a NumPy scalar type."""
 
 
@@ -30,17 +31,22 @@ def address_of(pointer: Pointer) -> int: ...
 
 
 @per_target
-def advance(pointer: Pointer, count: int) -> Pointer:
+def advance(pointer: Pointer, count: Number) -> Pointer:
     """A pointer `count` values further on."""
 
 
 @per_target
-def prefetch_lines(words: Pointer, count: int) -> None:
+def load_if(condition: Number, words: Pointer, index: Number) -> Any:
+    """`words[index]` if the condition holds, and otherwise any uint32. It never branches."""
+
+
+@per_target
+def prefetch_lines(words: Pointer, count: Number) -> None:
     """Start fetching up to 32 lines of 32 words. All lanes of a tile call this together."""
 
 
 @per_target
-def share_words(words: Pointer, count: int, offset: int) -> Pointer:
+def share_words(words: Pointer, count: Number, offset: int) -> Pointer:
     """Words that will be read at random, in the fastest memory: `offset` words into the GPU's shared memory.
 
     Every worker calls this, before its loop.
@@ -51,25 +57,30 @@ def share_words(words: Pointer, count: int, offset: int) -> Pointer:
 
 
 @per_target
-def atomic_add(pointer: Pointer, index: int, value: Any) -> Any:
+def atomic_add(pointer: Pointer, index: Number, value: Any) -> Any:
     """Works on integers and on float64."""
 
 
 @per_target
-def atomic_or(pointer: Pointer, index: int, value: int) -> Any: ...
+def send_add(words: Pointer, index: Number, value: int) -> None:
+    """An atomic add to an int64 in main memory that waits for no answer."""
 
 
 @per_target
-def atomic_max(pointer: Pointer, index: int, value: int) -> Any:
+def atomic_or(pointer: Pointer, index: Number, value: int) -> Any: ...
+
+
+@per_target
+def atomic_max(pointer: Pointer, index: Number, value: int) -> Any:
     """Compares as the pointer's type does: signed or unsigned."""
 
 
 @per_target
-def atomic_exchange(pointer: Pointer, index: int, value: int) -> Any: ...
+def atomic_exchange(pointer: Pointer, index: Number, value: int) -> Any: ...
 
 
 @per_target
-def compare_and_swap(pointer: Pointer, index: int, expected: int, value: int) -> Any: ...
+def compare_and_swap(pointer: Pointer, index: Number, expected: int, value: int) -> Any: ...
 
 
 @per_target
@@ -93,12 +104,12 @@ def leading_zeros(value: int) -> Any: ...
 
 
 @per_target
-def funnel_shift(low: int, high: int, shift: int) -> Any:
+def funnel_shift(low: Number, high: Number, shift: Number) -> Any:
     """The uint32 that starts at bit `shift % 32` of two joined 32-bit words."""
 
 
 @per_target
-def multiply_high(left: int, right: int) -> Any:
+def multiply_high(left: Number, right: Number) -> Any:
     """The upper half, as a uint64, of the product of two unsigned 64-bit values."""
 
 
@@ -108,12 +119,12 @@ def reinterpret(value: Any, dtype: type) -> Any:
 
 
 @per_target
-def choose(condition: bool, if_true: Any, if_false: Any) -> Any:
+def choose(condition: Number, if_true: Any, if_false: Any) -> Any:
     """A conditional expression that never branches. The result has the type of `if_true`."""
 
 
 @per_target
-def unrolled(count: int, step: Callable[[int, Any, Any], Any], total: Any, state: Any) -> Any:
+def unrolled(count: Number, step: Callable[[int, Any, Any], Any], total: Any, state: Any) -> Any:
     """`for n in range(count): total = step(n, total, state)`, written out. `count` must be a constant."""
 
 
@@ -123,6 +134,11 @@ def unrolled(count: int, step: Callable[[int, Any, Any], Any], total: Any, state
 @per_target
 def my_rows(worker: Worker, rows: int) -> Iterable[int]:
     """This worker's share of `range(rows)`."""
+
+
+@per_target
+def keep_in_step(row: int, rows: int) -> None:
+    """At the top of a `my_rows` loop with branches, this keeps a GPU's lanes from drifting apart for good."""
 
 
 @per_target
@@ -161,6 +177,11 @@ def narrow_lanes(live: Selection, mask_of: Callable[[int, int, Any], int], state
 @per_target
 def survivors(live: Selection) -> Cursor:
     """Start visiting the selected rows: `while cursor: row, cursor = next_row(live, cursor)`."""
+
+
+@per_target
+def narrow_rows(live: Selection, cursor: Cursor, passes: Callable[[int, Any], bool], state: Any) -> Cursor:
+    """Before visiting any survivors, keep only those for which `passes(row, state)`."""
 
 
 @per_target

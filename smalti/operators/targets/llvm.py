@@ -36,8 +36,10 @@ def pointer_to(typing: Any, address: Any, dtype: Any) -> Lowering:
         generic = context.get_value_type(signature.return_type)
         if not on_gpu(builder):
             return builder.inttoptr(arguments[0], generic)
+        # The copy stops LLVM from working the address out again at each use, in 64-bit arithmetic.
+        address = inline_ptx(builder, "mov.b64 $0, $1;", "=l,l", I64, arguments[0])
         # Passing through the global address space turns generic loads into global ones.
-        return builder.addrspacecast(builder.inttoptr(arguments[0], generic.pointee.as_pointer(1)), generic)
+        return builder.addrspacecast(builder.inttoptr(address, generic.pointee.as_pointer(1)), generic)
 
     return types.CPointer(dtype.instance_type)(types.int64, dtype), emit
 
