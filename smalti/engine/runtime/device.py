@@ -103,10 +103,10 @@ class CpuDevice(Device):
         bitmap_cost=65,
         miss_cost=60,
         turn_cost=0,
-        survivor_cost=300,
+        survivor_cost=500,
         near_bytes=2**18,
         cached_bytes=2**40,
-        prefetch_share=0.03,
+        prefetch_share=0.005,
         shared_rows=2**20,
         long_list=2**12,
     )

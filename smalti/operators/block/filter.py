@@ -1,6 +1,6 @@
 """Filters on a tile's codes.
 
-A dense filter, `f(tile, live, state)`, tests all 32 codes of each lane and returns the selection that is left.
+A dense filter, `f(tile, live, state)`, tests all 32 codes of each lane and returns what is left.
 A sparse one, `f(tile, live, cursor, state)`, tests only the survivors and returns a cursor over those left.
 """
 
