@@ -2,6 +2,7 @@
 
 import datetime
 import math
+from dataclasses import replace
 from decimal import Decimal
 
 from fuzz.tables import WORDS
@@ -82,7 +83,8 @@ class Expressions:
             self._parameters.append(value)
             sql = f"${len(self._parameters)}"
         digits = len(str(int(abs(value)))) if family in NUMBERS and math.isfinite(value) else 0
-        return Term(sql, family, digits, -value.as_tuple().exponent if family == "decimal" else 0, (value,))
+        scale = -value.as_tuple().exponent if family == "decimal" else 0
+        return Term(sql, family, digits, scale, (value,), modest=digits <= 30 and scale <= 8)
 
     def number(self, depth, digits=38, families=NUMBERS):
         """A number of at most so many digits, to leave room for arithmetic."""
@@ -99,6 +101,13 @@ class Expressions:
         other = self.of(term.family, depth)
         return other if _fit_together(term, other) else self.constant(term.family, term)
 
+    def mixable(self, term):
+        """DuckDB drops places from decimals that need over 38 digits together, and Smalti does not."""
+        if term.family != "decimal" or term.modest:
+            return term
+        precision, scale = self.pick((12, 3), (25, 6), (32, 2))
+        return replace(term, sql=f"TRY_CAST({term.sql} AS DECIMAL({precision}, {scale}))", scale=scale)
+
     def _small(self, low, high):
         """An integer argument that may differ from row to row."""
         if self.chance(0.75):
@@ -106,8 +115,8 @@ class Expressions:
         return f"({self.column('integer').sql} % {high + 1})::INTEGER"
 
     def _choice(self, family, depth):
-        first = self.of(family, depth)
-        second = self._partner(first, depth)
+        first = self.mixable(self.of(family, depth))
+        second = self.mixable(self._partner(first, depth))
         a, b = first.sql, second.sql
         match self.random.randrange(8):
             case 0:

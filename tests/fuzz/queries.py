@@ -122,7 +122,7 @@ class _Writer:
             items += [write.constant(self.pick(*FAMILIES))] * self.chance(0.15)
             inexact = [write.rounded_float(1) for _ in range(self.pick(0, 0, 1) * shown)]
         if families:
-            items = [write.of(family, self.pick(0, 0, 1)) for family in families]
+            items = [write.mixable(write.of(family, self.pick(0, 0, 1))) for family in families]
         distinct = not inexact and self.chance(0.12)
         columns = [replace(item, sql=f"c{next(self.numbers)}", unique=False) for item in items]
         listed = [
@@ -188,7 +188,7 @@ class _Writer:
     def values(self, model):
         """A few rows of constants that occur in another relation."""
         write, likes = Expressions(self.random, ()), [self.key(model.columns), self.pick(*model.columns)]
-        rows = [[write.constant(like.family, like) for like in likes] for _ in range(self.pick(1, 3))]
+        rows = [[write.mixable(write.constant(e.family, e)) for e in likes] for _ in range(self.pick(1, 3))]
         listed = ", ".join(f"({first.sql}, {second.sql})" for first, second in rows)
         columns = (either(f"col{place}", terms) for place, terms in enumerate(zip(*rows, strict=True)))
         return Relation(f"(VALUES {listed}{self.pick('', ', (NULL, NULL)')})", tuple(columns), 4)

@@ -54,7 +54,8 @@ def _term(random, name, values, type, family):
         digits = len(str(int(max((abs(value) for value in present if math.isfinite(value)), default=0))))
     samples = tuple(random.sample(present, min(len(present), 8)))
     scale = type.scale if family == "decimal" else 0
-    return Term(name, family, digits, scale, samples, key=name in ("id", "j", "k"), unique=name == "id")
+    modest = family == "decimal" and type.precision <= 25
+    return Term(name, family, digits, scale, samples, name in ("id", "j", "k"), name == "id", modest)
 
 
 def _unique_key(random, keys):

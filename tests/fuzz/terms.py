@@ -16,6 +16,7 @@ class Term:
     samples: tuple = ()  # values that occur, from which to draw constants that match something
     key: bool = False  # drawn from values that all tables share
     unique: bool = False
+    modest: bool = False  # a decimal whose type is known to have at most 30 whole digits and 8 places
 
     def written(self, sql):
         return replace(self, sql=sql)

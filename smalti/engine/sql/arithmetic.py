@@ -122,7 +122,9 @@ def _to_digits(op: Op, value: Expression, digits: Expression | None = None) -> E
         raise unsupported(f"{op}() to a number of digits that is not an integer constant")
     result = value.type
     if result.kind is Kind.DECIMAL:
-        result = decimal(result.precision, min(max(places, 0), result.scale))
+        may_carry = op is Op.ROUND and not result.scale and 0 < -places <= result.precision
+        precision = min(result.precision + may_carry, MAX_PRECISION)
+        result = decimal(precision, min(max(places, 0), result.scale))
     elif op is Op.ROUND and not result.signed:
         result = SqlType(Kind.INTEGER, max(64, 2 * result.bits))
     if value.type.kind is not Kind.FLOAT and places >= value.type.scale:

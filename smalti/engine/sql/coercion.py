@@ -82,7 +82,7 @@ def common_type(left: SqlType, right: SqlType) -> SqlType | None:
     kinds = {left.kind, right.kind}
     if Kind.BOOLEAN in kinds:
         other = right if left.kind is Kind.BOOLEAN else left
-        return other if other.kind in NUMBERS else None
+        return other if other.kind is Kind.INTEGER else None
     if kinds.issubset(MOMENTS):
         return SqlType(Kind.TIMESTAMP, scale=max(left.scale, right.scale), zone=left.zone or right.zone)
     if not kinds.issubset(NUMBERS):

@@ -6,6 +6,8 @@ from smalti.engine.plan.expressions import Call, Expression, Literal, Op, condit
 from smalti.engine.sql.coercion import (
     EXACT,
     MOMENTS,
+    NUMBERS,
+    TINYINT,
     align,
     as_boolean,
     convert,
@@ -43,11 +45,13 @@ def compare(op: Op, left: Expression, right: Expression) -> Call:
     if isinstance(left, Literal) and (moved := _moved(op, left, right, round_up=op is Op.LESS_EQUAL)):
         return condition(op, moved, right)
     if op not in _ORDERINGS and left is not NULL and right is not NULL:
-        # Only tests of equality read a text column as the other side's type.
+        # Only tests of equality read a text column as the other side's type, or a boolean as any number.
         if left.type == TEXT and not isinstance(left, Literal):
             left = convert(left, right.type)
         elif right.type == TEXT and not isinstance(right, Literal):
             right = convert(right, left.type)
+        elif BOOLEAN in (left.type, right.type) and {left.type.kind, right.type.kind} & set(NUMBERS):
+            left, right = (convert(side, TINYINT) if side.type == BOOLEAN else side for side in (left, right))
     try:
         met = meeting_type((left, right))
     except Refusal:

@@ -1,7 +1,7 @@
 """The names that DuckDB gives to result columns that have no alias."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from sqlglot import exp
 
@@ -83,7 +83,7 @@ def name_of(node: exp.Expr) -> str:
                 return f"(-({inner}))"
             return inner[1:] if inner.startswith("-") else f"-{inner}"
         case exp.And() | exp.Or():
-            return "(" + f" {node.key.upper()} ".join(map(name_of, node.flatten())) + ")"
+            return "(" + f" {node.key.upper()} ".join(map(name_of, _terms(node))) + ")"
         case exp.Not(this=exp.Is()):
             return _is_test(node.this, negated=True)
         case exp.Not():
@@ -118,6 +118,12 @@ def name_of(node: exp.Expr) -> str:
         case exp.Filter():
             return f"{name_of(node.this)} FILTER (WHERE {name_of(node.expression.this)})"
     return node.sql("duckdb", normalize_functions="lower", comments=False)
+
+
+def _terms(connective: exp.And | exp.Or) -> Iterator[exp.Expr]:
+    """The terms of an AND or OR, and of others of its kind in parentheses."""
+    for term in connective.flatten():
+        yield from _terms(term) if isinstance(term, type(connective)) else [term]
 
 
 def _listed(nodes: Iterable[exp.Expr]) -> str:

@@ -17,7 +17,18 @@ _QUERY_STARTS = {TokenType.SELECT, TokenType.WITH, TokenType.FROM, TokenType.VAL
 _OTHER_STATEMENTS = {*DuckDBParser.STATEMENT_PARSERS, *DuckDB.Tokenizer.COMMANDS, TokenType.SUMMARIZE}
 _NESTING = {TokenType.L_PAREN: 1, TokenType.CASE: 1, TokenType.R_PAREN: -1, TokenType.END: -1}
 _BEFORE_AN_ITEM = {TokenType.COMMA, TokenType.L_PAREN, TokenType.SELECT}
-_LOWER_CASE_PARTS = {"EPOCH", "DOW", "DOY", "ISODOW", "ISOYEAR", "YEARWEEK"}
+# In the names of result columns, DuckDB has one spelling for each date part that is a keyword.
+_KEYWORD_PARTS = {
+    **{
+        unit + plural: unit
+        for unit in ("DECADE", "YEAR", "QUARTER", "MONTH", "WEEK", "DAY", "HOUR", "MINUTE", "SECOND")
+        for plural in ("", "S")
+    },
+    "CENTURY": "CENTURY",
+    "CENTURIES": "CENTURY",
+    **dict.fromkeys(("MILLISECOND", "MILLISECONDS"), "MILLISECONDS"),
+    **dict.fromkeys(("MICROSECOND", "MICROSECONDS"), "MICROSECONDS"),
+}
 _TRIMS = {"LEADING": "ltrim", "TRAILING": "rtrim"}
 
 
@@ -33,14 +44,13 @@ def _as_call(
     """A parser that turns a function with keywords between its arguments into a plain call."""
 
     def parse_call(parser: "_Parser") -> exp.Expr:
-        start = parser._tokens[parser._index - 2]
+        start, word = parser._tokens[parser._index - 2], parser._curr.text
         node = parse(parser)
         if any(part and key not in (*parts, "position") for key, part in node.args.items()):
             parser.raise_error("Unexpected argument")
         arguments = [node.args[key] for key in parts if node.args.get(key)]
         if isinstance(arguments[0], exp.Var):
-            word = arguments[0].name  # a date part, spelled as DuckDB spells it in result names
-            arguments[0] = exp.Literal.string(word.lower() if word in _LOWER_CASE_PARTS else word)
+            arguments[0] = exp.Literal.string(_KEYWORD_PARTS.get(word.upper(), word))
         return exp.Anonymous(this=name(node), expressions=arguments).update_positions(start)
 
     return parse_call

@@ -1,0 +1,35 @@
+"""Faults that the query generator found, other than wrong values: those are in sql/found.sql."""
+
+import duckdb
+import pytest
+import shop
+from support import Pair
+
+from smalti.errors import QueryError
+
+
+@pytest.fixture(scope="module")
+def pair(device):
+    return Pair(device, shop.tables(100))
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        "round(1234::decimal(4, 0), -1)",
+        "extract(dayofweek from date '2020-01-01'), extract(Years from date '2020-01-01')",
+        "extract(millisecond from timestamp '2020-01-01')",
+        "(1 < 2 or 2 < 3) or (3 < 4 and (4 < 5 and true))",
+        "true = 1.0, false in (0e0, 2e0)",
+    ],
+)
+def test_names_and_types(pair, item):
+    assert pair.check(f"select {item}").schema == pair.duckdb.sql(f"select {item}").to_arrow_table().schema
+
+
+@pytest.mark.parametrize("item", ["gift < weight", "coalesce(price, gift)"])
+def test_booleans_mix_only_with_integers(pair, item):
+    with pytest.raises(duckdb.BinderException):
+        pair.duckdb.sql(f"select {item} from sale")
+    with pytest.raises(QueryError, match="without a CAST"):
+        pair.rows(f"select {item} from sale")
