@@ -5,7 +5,8 @@ import pytest
 from test_operators_partition import BY_HASH, BY_RANGE
 
 from smalti.operators import functions
-from smalti.operators.grid import bitonic_sort, compact, digit_pass, radix_finish, radix_plan, split
+from smalti.operators.grid import bitonic_sort, compact, digit_kernels, radix_finish, radix_plan, split
+from smalti.operators.grid.digit_kernels import PassKind, TileShape
 from smalti.operators.grid.key_order import code_function
 from smalti.operators.targets.discovery import gpu_count, has_cuda_compiler
 
@@ -18,9 +19,11 @@ INTEGERS, FLOATS = code_function(8, False), code_function(4, True)
 COMPUTED = split.computed_id(functions.bucket_function(lambda key: key % 5))
 KERNELS = {
     "compact": lambda: compact.compact_kernel(functions.predicate(lambda key: key > 0), np.float32, 8),
-    "histogram": lambda: digit_pass.histogram_kernel(COMPUTED, np.int32, 3, True, 8192),
-    "scan": lambda: digit_pass.SCAN_KERNEL,
-    "scatter": lambda: digit_pass.scatter_kernel(digit_pass.PassShape(FLOATS, np.uint32, (4, 8)), 8),
+    "histogram": lambda: digit_kernels.histogram_kernel(COMPUTED, np.int32, 3, True),
+    "scan": lambda: digit_kernels.SCAN_KERNEL,
+    "scatter": lambda: digit_kernels.scatter_kernel(
+        PassKind(FLOATS, np.uint32, (4, 8)), TileShape(1024, 12, 1)
+    ),
     "offsets": lambda: split.offsets_kernel(COMPUTED, np.int32),
     "survey": lambda: radix_plan.survey_kernel(FLOATS, 4),
     "bounds": lambda: radix_finish.bounds_kernel(INTEGERS, 8),

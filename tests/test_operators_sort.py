@@ -83,7 +83,8 @@ def test_distributions(target, algorithm):
         keys & (2**41 - 1),
         keys & 0x00FF_0000_0FF0_0000,  # constant digits between those that differ
         keys[rows // 8],  # ties within the bins of a window
-        keys[rows // 200],  # every window has a crowded bin
+        keys[rows // 200],  # too many ties to finish in shared memory
+        keys[rows // 200] + rows % 200,  # every window has a crowded bin
         np.where(rows % 500, keys, keys[rows % 1500] + (keys & 3)),  # a few have
         np.where(rows % 11, keys, keys >> 20),  # a run longer than a window
     ]:
@@ -146,3 +147,5 @@ def test_top_digits_follow_the_spread_of_the_keys():
     assert choose_top_digits(plan, sample, 2**28).top_digits == 2
     assert choose_top_digits(plan, sample >> np.uint64(12), 2**28).top_digits == 4
     assert choose_top_digits(plan, sample >> np.uint64(60), 2**28).top_digits == 0
+    assert choose_top_digits(plan, np.where(sample % 20, sample, 0), 2**28).top_digits == 2
+    assert choose_top_digits(plan, np.tile(sample[:4096], 2), 2**28).top_digits == 0

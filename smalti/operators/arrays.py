@@ -92,8 +92,8 @@ def gpu_of(keys: Array) -> CudaTarget | None:
 def contiguous(column: Array | None) -> Any:
     if column is None:
         return None
-    if isinstance(column, np.ndarray) and not _is_on_gpu(column):
-        return np.require(column, requirements="CAE")
+    if not _is_on_gpu(column):
+        return np.require(column, requirements=["C", "A", "E"])
     return column if column.flags.c_contiguous else column.copy()
 
 

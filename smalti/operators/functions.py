@@ -16,7 +16,7 @@ from smalti.operators.targets.linking import fingerprint
 KeyFunction = Callable[[Any], Any]
 
 _MOST_REMEMBERED = 256
-_adapted: dict[tuple[Any, str], tuple[FunctionType, KeyFunction]] = {}
+_adapted: dict[tuple[Any, Any], tuple[FunctionType, KeyFunction]] = {}
 
 
 def _as_predicate(function: KeyFunction) -> KeyFunction:
@@ -46,10 +46,10 @@ def _adapt(name: str, function: Any, adapter: Callable[[KeyFunction], KeyFunctio
     function = getattr(function, "py_func", function)
     if not isinstance(function, FunctionType):
         raise Error(f"{name} must be a plain Python function of one key, not {type(function).__name__}")
-    digest = fingerprint(function)
+    digest = _digest(function)
     known, adapted = _adapted.get((adapter, digest), (None, None))
     # The function remembered may be another one, whose constants have changed since.
-    if adapted is None or known is None or (known is not function and fingerprint(known) != digest):
+    if adapted is None or known is None or (known is not function and _digest(known) != digest):
         try:
             inspect.signature(function).bind(0)
         except TypeError as error:
@@ -62,13 +62,26 @@ def _adapt(name: str, function: Any, adapter: Callable[[KeyFunction], KeyFunctio
     return adapted
 
 
+def _reached(function: FunctionType) -> list[Any]:
+    """The globals and closure variables that a function may read."""
+    cells = [cell.cell_contents for cell in function.__closure__ or ()]
+    return [*map(function.__globals__.get, function.__code__.co_names), *cells]
+
+
+def _digest(function: FunctionType) -> Any:
+    """This is paid on every call, so a function that reads only numbers skips the full fingerprint."""
+    constants = (*_reached(function), *function.__code__.co_consts, function.__defaults__)
+    if all(value is None or type(value) in (int, float, bool, str) for value in constants):
+        return function.__code__, repr(constants)
+    return fingerprint(function)
+
+
 def _check_never_raises(name: str, function: FunctionType, seen: set[FunctionType]) -> None:
     """A GPU thread that raised would leave its block without a word, and the result would be wrong."""
     seen.add(function)
     if any(instruction.opname == "RAISE_VARARGS" for instruction in dis.get_instructions(function)):
         raise Error(f"{name} cannot be compiled: {function.__name__} has a raise or assert statement")
-    reached = [function.__globals__.get(each) for each in function.__code__.co_names]
-    for value in (*reached, *(cell.cell_contents for cell in function.__closure__ or ())):
+    for value in _reached(function):
         helper = getattr(value, "py_func", value) if callable(value) else None
         if isinstance(helper, FunctionType) and helper not in seen and not _is_library(helper):
             _check_never_raises(name, helper, seen)

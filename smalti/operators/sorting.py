@@ -6,11 +6,15 @@ from smalti.errors import Error
 from smalti.operators import host
 from smalti.operators.arrays import check_column, check_scratch, check_values, contiguous, gpu_of, working_on
 from smalti.operators.grid import bitonic_sort, radix_sort
-from smalti.operators.grid.launch import buffer_of, size_of, workspace_bytes
+from smalti.operators.grid.launch import buffer_of, empty_like, size_of, workspace_bytes
 from smalti.operators.targets import Array
+from smalti.operators.targets.cuda import CudaTarget
 
 ALGORITHMS = ("auto", "radix", "bitonic")
-_MOST_BITONIC_ROWS = 2**18
+
+# Measured on an H100. The radix sort waits for the GPU twice, which decides these sizes.
+_MOST_BITONIC_ROWS = 2**20
+_CUPY_ROWS = {1: range(2**25), 2: range(2**25), 4: range(2**25), 8: range(2**18, 2**21)}  # by key size
 
 
 def _check(keys: Any, values: Any) -> None:
@@ -21,10 +25,9 @@ def _check(keys: Any, values: Any) -> None:
 def sort_scratch_bytes(keys: Array, values: Array | None = None) -> int:
     """How much `scratch` any algorithm needs to sort these rows, or fewer of the same types."""
     _check(keys, values)
-    gpu = gpu_of(keys)
-    return (
-        workspace_bytes(radix_sort.workspace_sizes(gpu, len(keys), keys.dtype, size_of(values))) if gpu else 0
-    )
+    if (gpu := gpu_of(keys)) is None:
+        return 0
+    return workspace_bytes(radix_sort.workspace_sizes(gpu, len(keys), keys.dtype, size_of(values)))
 
 
 def sort(
@@ -46,18 +49,45 @@ def sort(
     if scratch is not None:
         check_scratch(scratch, sort_scratch_bytes(keys, values), keys, values)
     with working_on(keys, "sort") as gpu:
-        keys, values, rows = contiguous(keys), contiguous(values), len(keys)
-        if rows < 2:
+        keys, values = contiguous(keys), contiguous(values)
+        if len(keys) < 2:
             result = keys.copy(), None if values is None else values.copy()
         elif gpu is None:
             result = host.sort(keys, values, descending)
         else:
-            result = (
-                gpu.xp.empty(rows, keys.dtype),
-                None if values is None else gpu.xp.empty(rows, values.dtype),
-            )
-            is_bitonic = algorithm == "bitonic" or (algorithm == "auto" and rows <= _MOST_BITONIC_ROWS)
-            run = bitonic_sort.bitonic_sort if is_bitonic else radix_sort.radix_sort
-            buffers = buffer_of(keys, values), buffer_of(*result)
-            run(gpu, *buffers, rows, keys.dtype, size_of(values), descending, scratch)
+            result = _sort_on_gpu(gpu, keys, values, descending, algorithm, scratch)
     return result[0] if values is None else result
+
+
+def _sort_on_gpu(
+    gpu: CudaTarget,
+    keys: Array,
+    values: Array | None,
+    descending: bool,
+    algorithm: str,
+    scratch: Array | None,
+) -> tuple[Array, Array | None]:
+    rows = len(keys)
+    if algorithm == "auto":
+        if (
+            values is None
+            and scratch is None
+            and keys.dtype.kind in "iu"
+            and rows in _CUPY_ROWS[keys.itemsize]
+        ):
+            ascending = gpu.xp.sort(keys)
+            return ascending[::-1].copy() if descending else ascending, None
+        algorithm = "bitonic" if rows <= _MOST_BITONIC_ROWS else "radix"
+    result = empty_like(gpu, keys), empty_like(gpu, values)
+    run = bitonic_sort.bitonic_sort if algorithm == "bitonic" else radix_sort.radix_sort
+    run(
+        gpu,
+        buffer_of(keys, values),
+        buffer_of(*result),
+        rows,
+        keys.dtype,
+        size_of(values),
+        descending,
+        scratch,
+    )
+    return result

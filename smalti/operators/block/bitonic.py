@@ -15,7 +15,7 @@ STAGES_A_TRIP = 3
 PAIRS_A_THREAD = 1 << STAGES_A_TRIP
 
 
-def padded(slot: int) -> Any:
+def padded(slot: Any) -> Any:
     """Where a slot lies. The gaps keep threads whose slots are eight apart in different banks."""
     return slot + (slot >> STAGES_A_TRIP)
 

@@ -41,7 +41,7 @@ from smalti.operators.targets.intrinsics import (
 )
 from smalti.operators.targets.layout import BLOCK_THREADS
 
-Slot = tuple[int, int]  # a destination, and a row of its buffer
+Slot = tuple[int, Any]  # a destination, and a row of its buffer
 
 # `outputs` is a header, then for each destination its capacity and the address of each of its columns.
 _TOTALS, _DESTINATIONS, _ENTRY_WORDS, _ENTRIES = range(4)
@@ -76,7 +76,7 @@ def destination_by_range(key: int, splitters: Pointer, destinations: int) -> int
     return search(0, destinations - 1, _starts_at_or_below, (splitters, key))
 
 
-def destination_by_hash(key: Key, destinations: int) -> int:
+def destination_by_hash(key: Key, destinations: int) -> Any:
     """`key` is a tuple of integers. Equal ones meet whatever their widths."""
     # A hash table places by the top bits. Using those would crowd each destination's keys into part of it.
     mixed = hash_key(key)

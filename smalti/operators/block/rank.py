@@ -16,14 +16,16 @@ from smalti.operators.targets.block_intrinsics import (
 from smalti.operators.targets.intrinsics import LANES, Pointer, choose, count_ones
 
 
-def _lanes_before() -> Any:
-    return np.uint32((1 << lane_index()) - 1)
+def _count_before(lanes: Any) -> Any:
+    """How many of a set of lanes come before this one."""
+    earlier: Any = np.uint32(lanes & (1 << lane_index()) - 1)
+    return count_ones(earlier)
 
 
 def warp_rank_flag(flag: bool) -> tuple[Any, Any]:
     """How many lanes before this one have the flag, and how many have it in all."""
     flagged = ballot(flag)
-    return count_ones(np.uint32(flagged & _lanes_before())), count_ones(flagged)
+    return _count_before(flagged), count_ones(flagged)
 
 
 def _lanes_agreeing(bucket: int, bit: int) -> Any:
@@ -52,7 +54,7 @@ def warp_clear_counts(counts: Pointer, buckets: int) -> None:
 def warp_rank(bucket: int, bits: int, counts: Pointer) -> Any:
     """A row's rank among all that this warp has ranked. `counts` are the warp's own, in shared memory."""
     peers = warp_match(bucket, bits)
-    rank = np.uint32(counts[bucket] + count_ones(np.uint32(peers & _lanes_before())))
+    rank = np.uint32(counts[bucket] + _count_before(peers))
     sync_lanes()
     if peers <= np.uint32((2 << lane_index()) - 1):  # the last of the peers
         counts[bucket] = rank + 1

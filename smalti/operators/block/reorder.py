@@ -9,7 +9,14 @@ import numpy as np
 
 from smalti.operators.block.scan import lane_index, warp_index
 from smalti.operators.targets.block_intrinsics import thread_index
-from smalti.operators.targets.intrinsics import LANES, Pointer, advance, prefetch_lines
+from smalti.operators.targets.intrinsics import (
+    LANES,
+    Pointer,
+    address_of,
+    advance,
+    pointer_to,
+    prefetch_lines,
+)
 
 LINE_BYTES = 128
 
@@ -35,7 +42,7 @@ def row_of(holding: Holding, item: int) -> int:
     return holding.first + item * holding.stride
 
 
-def holds(holding: Holding, item: int) -> bool:
+def holds(holding: Holding, item: int) -> Any:
     return holding.is_full or np.int32(item * holding.stride) < np.int32(holding.rows - holding.first)
 
 
@@ -53,9 +60,8 @@ def reorder_items(held: Pointer, holding: Holding, places: Pointer, staged: Poin
             staged[places[item]] = held[item]
 
 
-def prefetch_rows(tile: Any, byte_count: int, threads: int) -> None:
-    """Start fetching the bytes at a pointer to words."""
-    lines = byte_count // LINE_BYTES
+def prefetch_bytes(start: Pointer, count: int, threads: int) -> None:
+    words, lines = pointer_to(address_of(start), np.uint32), count // LINE_BYTES
     for step in range((lines + threads - 1) // threads):
         first = step * threads + warp_index() * LANES
-        prefetch_lines(advance(tile, first * LANES), lines - first)
+        prefetch_lines(advance(words, first * LANES), lines - first)

@@ -18,6 +18,8 @@ SCAN_BYTES = 4 * LANES  # the shared memory that `block_scan` needs
 
 # A tile's state is zero, or one of these flags over a count.
 _OWN_COUNT, _RUNNING_TOTAL = 1 << 32, 2 << 32
+STATE_BYTES = 128  # a cache line each: states that share one are slow to poll
+_STATE_WORDS = STATE_BYTES // 8
 
 
 def lane_index() -> int:
@@ -28,7 +30,7 @@ def warp_index() -> int:
     return thread_index() >> 5
 
 
-def warp_scan(value: int) -> tuple[Any, Any]:
+def warp_scan(value: Any) -> tuple[Any, Any]:
     """The sum over the lanes before this one, and over all of them."""
     lane, running = lane_index(), np.uint32(value)
     for step in range(5):
@@ -46,7 +48,7 @@ def scan_warps(warp_total: int, warps: int, partials: Pointer) -> tuple[Any, Any
     return shuffle(before, warp_index()), total
 
 
-def block_scan(value: int, threads: int, partials: Pointer) -> tuple[Any, Any]:
+def block_scan(value: Any, threads: int, partials: Pointer) -> tuple[Any, Any]:
     """The sum over the threads before this one, and over all of them. This waits for the block."""
     before, warp_total = warp_scan(value)
     earlier_warps, total = scan_warps(warp_total, threads // LANES, partials)
@@ -61,15 +63,15 @@ def look_back(states: Pointer, tile: int, count: int) -> Any:
     """
     lane = lane_index()
     if lane == 0:
-        store_fresh(states, tile, _OWN_COUNT | np.int64(count))
+        store_fresh(states, tile * _STATE_WORDS, _OWN_COUNT | np.int64(count))
     watched, gathered, settled = tile - 1 - lane, np.uint32(0), np.uint32(0)
     while not settled:
-        state = np.int64(load_fresh(states, watched)) if watched >= 0 else _RUNNING_TOTAL
+        state = np.int64(load_fresh(states, watched * _STATE_WORDS)) if watched >= 0 else _RUNNING_TOTAL
         if not ballot(state == 0):
             settled = ballot(state >= _RUNNING_TOTAL)
             gathered = np.uint32(gathered + choose(lane <= trailing_zeros(settled), np.uint32(state), 0))
             watched -= LANES
     before = warp_scan(gathered)[1]
     if lane == 0:
-        store_fresh(states, tile, _RUNNING_TOTAL | np.int64(before + count))
+        store_fresh(states, tile * _STATE_WORDS, _RUNNING_TOTAL | np.int64(before + count))
     return before

@@ -28,6 +28,7 @@ def warp_search(low: int, high: int, passes: Test, state: Any) -> int:
     while low < high:
         stride = (high - low + LANES - 1) >> 5
         probe = low + (lane_index() + 1) * stride - 1
-        low += np.int64(count_ones(ballot(probe < high and passes(probe, state)))) * stride
+        passed: Any = np.int64(count_ones(ballot(probe < high and passes(probe, state))))
+        low += passed * stride
         high = min(high, low + stride - 1)
     return low

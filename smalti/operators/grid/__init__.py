@@ -1,1 +1,1 @@
-"""The GPU side of the device-wide operators: kernels over a grid of blocks, and the code that launches them."""
+"""The GPU side of the device-wide operators: their kernels, and the code that launches them."""

@@ -15,7 +15,7 @@ import numpy as np
 from smalti.operators.block.bitonic import PAIRS_A_THREAD, STAGES_A_TRIP, block_bitonic, padded
 from smalti.operators.block.scan import lane_index, warp_index
 from smalti.operators.block.search import warp_search
-from smalti.operators.grid.digit_pass import CodeOf
+from smalti.operators.grid.digit_kernels import CodeOf
 from smalti.operators.grid.key_order import code_function_for, flip_of
 from smalti.operators.grid.launch import (
     UNSIGNED,
@@ -36,14 +36,16 @@ from smalti.operators.targets.block_intrinsics import (
 from smalti.operators.targets.cuda import CudaTarget
 from smalti.operators.targets.intrinsics import Pointer, choose, leading_zeros, pointer_to
 
-TILE_LEVELS = 12
+_TILE_LEVELS = 12
+_TILE_ROWS = 1 << _TILE_LEVELS
+_THREADS = _TILE_ROWS // PAIRS_A_THREAD
 _CUTS_BYTES = 16
 
 # Where a tile's rows come from: the first interval's start and length, and the second's start.
 Intervals = tuple[int, int, int]
 
 
-def _source_row(intervals: Intervals, place: int) -> int:
+def _source_row(intervals: Intervals, place: Any) -> int:
     first_start, first_rows, second_start = intervals
     return choose(place < first_rows, first_start + place, second_start + place - first_rows)
 
@@ -51,10 +53,7 @@ def _source_row(intervals: Intervals, place: int) -> int:
 @cache
 def bitonic_kernel(code_of: CodeOf, key_size: int, value_size: int) -> GridKernel:
     key_type, value_type, code_type = UNSIGNED[key_size], bits_type(value_size), UNSIGNED[max(key_size, 4)]
-    tile_levels = TILE_LEVELS
-    tile_rows = 1 << tile_levels
-    threads = tile_rows // PAIRS_A_THREAD
-    places_at = _CUTS_BYTES + padded(tile_rows) * max(key_size, 4)
+    places_at = _CUTS_BYTES + padded(_TILE_ROWS) * max(key_size, 4)
 
     def stays_low(row: int, state: Any) -> bool:
         keys, mirror, order = state
@@ -62,11 +61,11 @@ def bitonic_kernel(code_of: CodeOf, key_size: int, value_size: int) -> GridKerne
 
     def find_intervals(keys: Pointer, rows: int, run: int, order: Any) -> Intervals:
         """Two warps each find how much of the first run lies below one end of this block's tile."""
-        tile_start, cuts = block_index() * tile_rows, shared_at(0, np.int64)
+        tile_start, cuts = block_index() * _TILE_ROWS, shared_at(0, np.int64)
         start = tile_start & -(2 * run)
         middle, end = min(start + run, rows), min(start + 2 * run, rows)
         if warp_index() < 2:
-            edge = min(tile_start + warp_index() * tile_rows, end)
+            edge = min(tile_start + warp_index() * _TILE_ROWS, end)
             state = keys, middle + edge - 1, order
             cut = warp_search(max(start, edge - (end - middle)), min(edge, middle), stays_low, state)
             if lane_index() == 0:
@@ -85,19 +84,19 @@ def bitonic_kernel(code_of: CodeOf, key_size: int, value_size: int) -> GridKerne
         flip: int,
     ) -> None:
         """Merge a tile's worth of two sorted runs of `run` rows, or sort a tile if that is zero."""
-        keys, order, start = pointer_to(keys_in, key_type), (flip, 0), block_index() * tile_rows
-        count = min(rows - start, tile_rows)
+        keys, order, start = pointer_to(keys_in, key_type), (flip, 0), block_index() * _TILE_ROWS
+        count = min(rows - start, _TILE_ROWS)
         codes, places = shared_at(_CUTS_BYTES, code_type), shared_at(places_at, np.uint16)
         if run:
             intervals = find_intervals(keys, rows, run, order)
-            first_level = last_level = tile_levels
+            first_level = last_level = _TILE_LEVELS
         else:
-            intervals = start, tile_rows, start
+            intervals = start, _TILE_ROWS, start
             first_level, last_level = 1, max(64 - leading_zeros(count - 1), STAGES_A_TRIP)
 
         for item in range(PAIRS_A_THREAD):
-            slot = item * threads + thread_index()
-            place = choose(slot < intervals[1], slot, intervals[1] + tile_rows - 1 - slot)
+            slot = item * _THREADS + thread_index()
+            place = choose(slot < intervals[1], slot, intervals[1] + _TILE_ROWS - 1 - slot)
             key = keys[choose(place < count, _source_row(intervals, place), 0)]
             codes[padded(slot)] = choose(place < count, code_type(code_of(key, order)), -1)
             places[padded(slot)] = place
@@ -108,24 +107,19 @@ def bitonic_kernel(code_of: CodeOf, key_size: int, value_size: int) -> GridKerne
         # Codes cannot be turned back into floats, so keys are fetched again as values are.
         held_keys, held_values = registers(PAIRS_A_THREAD, key_type), registers(PAIRS_A_THREAD, value_type)
         for item in range(PAIRS_A_THREAD):
-            row = _source_row(
-                intervals, np.int64(places[padded(min(item * threads + thread_index(), count - 1))])
-            )
+            slot = min(item * _THREADS + thread_index(), count - 1)
+            row = _source_row(intervals, np.int64(places[padded(slot)]))
             held_keys[item] = keys[row]
             if value_size:
                 held_values[item] = pointer_to(values_in, value_type)[row]
         for item in range(PAIRS_A_THREAD):
-            slot = item * threads + thread_index()
+            slot = item * _THREADS + thread_index()
             if slot < count:
                 pointer_to(keys_out, key_type)[start + slot] = held_keys[item]
                 if value_size:
                     pointer_to(values_out, value_type)[start + slot] = held_values[item]
 
-    return GridKernel(sort_tile, threads, 1024 // threads, places_at + 2 * padded(tile_rows))
-
-
-def workspace_sizes(rows: int, key_size: int, value_size: int) -> list[int]:
-    return [rows * key_size, rows * value_size]
+    return GridKernel(sort_tile, _THREADS, 2, places_at + 2 * padded(_TILE_ROWS))
 
 
 def bitonic_sort(
@@ -140,11 +134,11 @@ def bitonic_sort(
 ) -> None:
     """This never waits for the GPU."""
     kernel = bitonic_kernel(code_function_for(dtype), dtype.itemsize, value_size)
-    tiles, flip = ceil_divide(rows, 1 << TILE_LEVELS), flip_of(dtype, descending)
-    runs = [0, *(1 << TILE_LEVELS + merge for merge in range((tiles - 1).bit_length()))]
+    tiles, flip = ceil_divide(rows, _TILE_ROWS), flip_of(dtype, descending)
+    runs = [0, *(_TILE_ROWS << merge for merge in range((tiles - 1).bit_length()))]
     buffers = [output]
     if tiles > 1:
-        workspace = Workspace(target, workspace_sizes(rows, dtype.itemsize, value_size), scratch)
+        workspace = Workspace(target, [rows * dtype.itemsize, rows * value_size], scratch)
         buffers.append(Buffer(*workspace.addresses))
     for index, run in enumerate(runs):
         merged = buffers[(len(runs) - 1 - index) % 2]

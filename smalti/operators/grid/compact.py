@@ -7,9 +7,18 @@ from typing import Any
 import numpy as np
 
 from smalti.operators.block.rank import warp_rank_flag
-from smalti.operators.block.reorder import Holding, held_by_warp, holds, load_items, prefetch_rows
-from smalti.operators.block.scan import SCAN_BYTES, lane_index, look_back, scan_warps, warp_index
-from smalti.operators.grid.launch import GridKernel, Workspace, bits_type, buffer_of, ceil_divide, size_of
+from smalti.operators.block.reorder import Holding, held_by_warp, holds, load_items
+from smalti.operators.block.scan import SCAN_BYTES, STATE_BYTES, lane_index, look_back, scan_warps, warp_index
+from smalti.operators.block.scatter import warp_write_run
+from smalti.operators.grid.launch import (
+    GridKernel,
+    Workspace,
+    bits_type,
+    buffer_of,
+    ceil_divide,
+    empty_like,
+    size_of,
+)
 from smalti.operators.targets import Array
 from smalti.operators.targets.block_intrinsics import (
     block_index,
@@ -20,45 +29,41 @@ from smalti.operators.targets.block_intrinsics import (
     thread_index,
 )
 from smalti.operators.targets.cuda import CudaTarget
-from smalti.operators.targets.intrinsics import LANES, Pointer, advance, choose, pointer_to
+from smalti.operators.targets.intrinsics import LANES, Pointer, advance, choose, pointer_to, unrolled
 
-THREADS, RESIDENT, BYTES, AHEAD = 256, 4, 128, 0
+_THREADS, _RESIDENT, _REGISTERS_FOR_ROWS = 512, 3, 24
 _HEADER_BYTES = 2 * SCAN_BYTES
 
 
-def _items(row_bytes: int) -> int:
-    return min(BYTES // 4, BYTES // row_bytes)
-
-
-def _write_run(staged: Pointer, count: int, output: Pointer) -> None:
-    for row in range(np.int32(lane_index()), np.int32(count), np.int32(LANES)):
-        output[row] = staged[row]
+def _items(key_size: int, value_size: int) -> int:
+    return _REGISTERS_FOR_ROWS // (ceil_divide(key_size, 4) + ceil_divide(value_size, 4))
 
 
 @lru_cache(256)
 def compact_kernel(keeps: Callable[[Any], bool], key_type: Any, value_size: int) -> GridKernel:
     """Each warp packs its survivors in shared memory; the block then learns where its own go."""
     key_size, value_type = np.dtype(key_type).itemsize, bits_type(value_size)
-    threads, items, ahead = THREADS, _items(key_size + value_size), AHEAD
-    tile_rows = threads * items
+    items = _items(key_size, value_size)
+    tile_rows = _THREADS * items
+
+    def pack_item(item: int, count: int, state: Any) -> Any:
+        held, holding, staged = state
+        is_kept = holds(holding, item) & keeps(held[0][item])
+        rank, kept = warp_rank_flag(is_kept)
+        # Rejected rows go just past the kept ones, to be overwritten. That is cheaper than a branch.
+        place = np.uint32(count + choose(is_kept, rank, rank + (LANES - 1 - lane_index())))
+        staged[0][place] = held[0][item]
+        if value_size:
+            staged[1][place] = held[1][item]
+        sync_lanes()
+        return np.uint32(count + kept)
 
     def pack(keys: Pointer, values: Pointer, holding: Holding, staged: Any) -> Any:
-        held_keys, held_values = registers(items, key_type), registers(items, value_type)
-        load_items(keys, holding, held_keys)
+        held = registers(items, key_type), registers(items, value_type)
+        load_items(keys, holding, held[0])
         if value_size:
-            load_items(values, holding, held_values)
-        count = np.uint32(0)
-        for item in range(items):
-            is_kept = holds(holding, item) & keeps(held_keys[item])
-            rank, kept = warp_rank_flag(is_kept)
-            # Rejected rows go just past the kept ones, to be overwritten. That is cheaper than a branch.
-            place = np.uint32(count + choose(is_kept, rank, rank + (LANES - 1 - lane_index())))
-            staged[0][place] = held_keys[item]
-            if value_size:
-                staged[1][place] = held_values[item]
-            sync_lanes()
-            count = np.uint32(count + kept)
-        return count
+            load_items(values, holding, held[1])
+        return unrolled(items, pack_item, np.uint32(0), (held, holding, staged))
 
     def compact_tile(
         worker: int, keys_in: int, values_in: int, keys_out: int, values_out: int, rows: int, states: int
@@ -69,18 +74,12 @@ def compact_kernel(keeps: Callable[[Any], bool], key_type: Any, value_size: int)
         staged_keys = advance(shared_at(_HEADER_BYTES, key_type), warp_start)
         staged_values = advance(shared_at(_HEADER_BYTES + tile_rows * key_size, value_type), warp_start)
         left = rows - tile * tile_rows
-        if ahead and left >= (ahead + 1) * tile_rows:
-            prefetch_rows(
-                pointer_to(keys_in + (tile + ahead) * tile_rows * key_size, np.uint32),
-                tile_rows * key_size,
-                threads,
-            )
         if left >= tile_rows:
             count = pack(keys, values, held_by_warp(items, tile_rows, True), (staged_keys, staged_values))
         else:
             count = pack(keys, values, held_by_warp(items, left, False), (staged_keys, staged_values))
 
-        earlier_warps, total = scan_warps(count, threads // LANES, shared_at(0, np.uint32))
+        earlier_warps, total = scan_warps(count, _THREADS // LANES, shared_at(0, np.uint32))
         tile_start = shared_at(SCAN_BYTES, np.uint32)
         if warp_index() == 0:
             earlier_tiles = look_back(pointer_to(states, np.uint64), tile, total)
@@ -89,26 +88,25 @@ def compact_kernel(keeps: Callable[[Any], bool], key_type: Any, value_size: int)
         sync_block()
 
         start = tile_start[0] + earlier_warps
-        _write_run(staged_keys, count, advance(pointer_to(keys_out, key_type), start))
+        warp_write_run(staged_keys, count, advance(pointer_to(keys_out, key_type), start))
         if value_size:
-            _write_run(staged_values, count, advance(pointer_to(values_out, value_type), start))
+            warp_write_run(staged_values, count, advance(pointer_to(values_out, value_type), start))
 
-    return GridKernel(compact_tile, threads, RESIDENT, _HEADER_BYTES + tile_rows * (key_size + value_size))
+    return GridKernel(compact_tile, _THREADS, _RESIDENT, _HEADER_BYTES + tile_rows * (key_size + value_size))
 
 
 def compact(
     target: CudaTarget, keys: Array, keeps: Callable[[Any], bool], values: Array | None
 ) -> tuple[Array, Array | None]:
     rows = len(keys)
-    tiles = max(1, ceil_divide(rows, THREADS * _items(keys.itemsize + size_of(values))))
-    kept_keys = target.xp.empty(rows, keys.dtype)
-    kept_values = None if values is None else target.xp.empty(rows, values.dtype)
-    workspace = Workspace(target, [8 * tiles])
+    tiles = ceil_divide(rows, _THREADS * _items(keys.itemsize, size_of(values)))
+    workspace = Workspace(target, [STATE_BYTES * tiles])
     (states,) = workspace.addresses
-    workspace.clear(states, 8 * tiles)
+    workspace.clear(states, STATE_BYTES * tiles)
+    kept_keys, kept_values = empty_like(target, keys), empty_like(target, values)
     kernel = compact_kernel(keeps, keys.dtype.type, size_of(values))
     kernel.launch(target, tiles, *buffer_of(keys, values), *buffer_of(kept_keys, kept_values), rows, states)
-    count = int(workspace.read(states + 8 * (tiles - 1), 1, np.uint32)[0])
+    count = int(workspace.read(states + STATE_BYTES * (tiles - 1), 1, np.uint32)[0])
     return _trim(kept_keys, count), None if kept_values is None else _trim(kept_values, count)
 
 

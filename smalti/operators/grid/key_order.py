@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from smalti.operators.grid.digit_pass import CodeOf, Order
+from smalti.operators.grid.digit_kernels import CodeOf, Order
 from smalti.operators.grid.launch import UNSIGNED, as_word
 from smalti.operators.targets.intrinsics import choose
 

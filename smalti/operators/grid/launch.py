@@ -28,9 +28,11 @@ class GridKernel:
         self.kernel = Kernel(function)
         self.threads = threads
         self.shared_bytes = shared_bytes
+        self.signature = ("int64",) * (function.__code__.co_argcount - 1)
 
     def launch(self, target: CudaTarget, blocks: int, *words: int) -> None:
-        target.prepare_grid(self.kernel, words, blocks, self.threads, self.shared_bytes)()
+        function = target.load(self.kernel, self.signature)
+        function((blocks,), (self.threads,), (0, *words), shared_mem=self.shared_bytes)
 
     def launch_threads(self, target: CudaTarget, count: int, *words: int) -> None:
         self.launch(target, ceil_divide(count, self.threads), *words)
@@ -45,6 +47,10 @@ class Buffer(NamedTuple):
 
 def buffer_of(keys: Array, values: Array | None) -> Buffer:
     return Buffer(keys.data.ptr, 0 if values is None else values.data.ptr)
+
+
+def empty_like(target: CudaTarget, column: Array | None) -> Any:
+    return None if column is None else target.xp.empty(len(column), column.dtype)
 
 
 def size_of(values: Array | None) -> int:

@@ -15,13 +15,14 @@ from smalti.operators.block.reorder import (
     held_by_block,
     holds,
     load_items,
-    prefetch_rows,
+    prefetch_bytes,
     reorder_items,
     row_of,
 )
 from smalti.operators.block.scan import SCAN_BYTES, block_scan
+from smalti.operators.block.scatter import block_write_run
 from smalti.operators.block.search import search
-from smalti.operators.grid.digit_pass import CodeOf
+from smalti.operators.grid.digit_kernels import CodeOf, Order
 from smalti.operators.grid.launch import UNSIGNED, GridKernel, bits_type
 from smalti.operators.targets.block_intrinsics import (
     any_in_block,
@@ -34,11 +35,15 @@ from smalti.operators.targets.block_intrinsics import (
 )
 from smalti.operators.targets.intrinsics import Pointer, advance, atomic_add, leading_zeros, pointer_to
 
-THREADS, ITEMS, RESIDENT, BIN_BITS, AHEAD = 512, 16, 2, 13, 0
-WINDOW_ROWS = THREADS * ITEMS
-LONGEST_PLANNED_RUN = 5600
-LEAST_WINDOW_STEP = 3584
-_ROW_BITS = 13
+_THREADS, _ITEMS = 512, 12
+WINDOW_ROWS = _THREADS * _ITEMS
+LONGEST_PLANNED_RUN = 5300
+MOST_PLANNED_TIES = 40
+LEAST_WINDOW_STEP = 2816  # under half a window, so that two runs that share one always fit
+_ROW_BITS = _BIN_BITS = 13  # a tag gives up as many bits for its row as its bin accounts for
+_GAP_BITS = 4
+_BINS_A_THREAD = 1 << _GAP_BITS
+_STAGED_AT = SCAN_BYTES + 4 * _THREADS * (_BINS_A_THREAD + 1)
 _CROWDED_BIN = 64  # the work in a bin grows with the square of its keys
 _BOUNDS_THREADS = 128
 
@@ -75,15 +80,11 @@ def bounds_kernel(code_of: CodeOf, key_size: int) -> GridKernel:
 @cache
 def finish_kernel(code_of: CodeOf, key_size: int, value_size: int) -> GridKernel:
     key_type, value_type, tag_type = UNSIGNED[key_size], bits_type(value_size), UNSIGNED[max(key_size, 4)]
-    threads, items, bin_bits, ahead = THREADS, ITEMS, BIN_BITS, AHEAD
-    bins_a_thread = (1 << bin_bits) // threads
-    gap_bits = bins_a_thread.bit_length() - 1
-    staged_at = SCAN_BYTES + 4 * threads * (bins_a_thread + 1)
 
     def bin_of(offset: Any, bin_shift: int) -> Any:
         """A gap after each thread's bins keeps the threads that scan them in different banks."""
         index = masked(offset >> bin_shift, -1)
-        return np.uint32(index + (index >> gap_bits))
+        return np.uint32(index + (index >> _GAP_BITS))
 
     def tag_of(key: Any, order: Any, row: int) -> Any:
         """Orders the keys of a bin, stably. The bits that it loses are among those that chose the bin."""
@@ -91,11 +92,11 @@ def finish_kernel(code_of: CodeOf, key_size: int, value_size: int) -> GridKernel
 
     def place_bins(bins: Pointer) -> None:
         """Give each bin its start in the low half of its word, and its count in the high half."""
-        mine, total = advance(bins, thread_index() * (bins_a_thread + 1)), np.uint32(0)
-        for index in range(bins_a_thread):
+        mine, total = advance(bins, thread_index() * (_BINS_A_THREAD + 1)), np.uint32(0)
+        for index in range(_BINS_A_THREAD):
             total = np.uint32(total + mine[index])
-        start = block_scan(total, threads, shared_at(0, np.uint32))[0]
-        for index in range(bins_a_thread):
+        start = block_scan(total, _THREADS, shared_at(0, np.uint32))[0]
+        for index in range(_BINS_A_THREAD):
             count = mine[index]
             mine[index] = start + (count << 16)
             start = np.uint32(start + count)
@@ -103,28 +104,28 @@ def finish_kernel(code_of: CodeOf, key_size: int, value_size: int) -> GridKernel
 
     def rank_keys(held: Pointer, holding: Holding, order: Any, bin_shift: int, places: Pointer) -> bool:
         """Find each key's place in the window, unless a bin is crowded."""
-        bins, tags = shared_at(SCAN_BYTES, np.uint32), shared_at(staged_at, tag_type)
-        for step in range(bins_a_thread + 1):
-            bins[step * threads + thread_index()] = 0
+        bins, tags = shared_at(SCAN_BYTES, np.uint32), shared_at(_STAGED_AT, tag_type)
+        for step in range(_BINS_A_THREAD + 1):
+            bins[step * _THREADS + thread_index()] = 0
         sync_block()
-        for item in range(items):
+        for item in range(_ITEMS):
             places[item] = 0
             if holds(holding, item):
                 index = bin_of(code_of(held[item], order), bin_shift)
                 places[item] = masked(index * 0x10000 + atomic_add(bins, index, 1), -1)
         arrivals = np.uint32(0)
-        for item in range(items):
+        for item in range(_ITEMS):
             arrivals = np.uint32(arrivals | places[item])
         if any_in_block(arrivals & 0xFFFF >= _CROWDED_BIN):
             return False
         place_bins(bins)
-        for item in range(items):
+        for item in range(_ITEMS):
             if holds(holding, item):
                 entry = bins[np.uint32(places[item] >> 16)]
                 tags[masked(entry + places[item], 0xFFFF)] = tag_of(held[item], order, row_of(holding, item))
                 places[item] = entry
         sync_block()
-        for item in range(items):
+        for item in range(_ITEMS):
             place, count = masked(places[item], 0xFFFF), np.uint32(places[item] >> 16)
             if count > 1:
                 tag, others = tag_of(held[item], order, row_of(holding, item)), advance(tags, place)
@@ -138,66 +139,42 @@ def finish_kernel(code_of: CodeOf, key_size: int, value_size: int) -> GridKernel
         sync_block()
         reorder_items(held, holding, places, staged)
         sync_block()
-        for item in range(items):
-            if holds(holding, item):
-                window[row_of(holding, item)] = staged[row_of(holding, item)]
+        block_write_run(staged, holding, window)
+
+    def sort_window(keys: Pointer, values: Pointer, count: Any, order: Order, shift: int) -> bool:
+        least = np.int64(code_of(keys[0], order) >> shift << shift)
+        span: Any = (np.int64(code_of(keys[count - 1], order)) | (1 << shift) - 1) - least
+        holding = held_by_block(_THREADS, _ITEMS, count, False)
+        held, places = registers(_ITEMS, key_type), registers(_ITEMS, np.uint32)
+        load_items(keys, holding, held)
+        if value_size:
+            prefetch_bytes(values, count * value_size, _THREADS)
+        bin_shift = max(64 - leading_zeros(span) - _BIN_BITS, 0)
+        if not rank_keys(held, holding, (order[0], order[1] + least), bin_shift, places):
+            return False
+        rearrange(held, holding, places, shared_at(_STAGED_AT, key_type), keys)
+        if value_size:
+            held_values = registers(_ITEMS, value_type)
+            load_items(values, holding, held_values)
+            rearrange(held_values, holding, places, shared_at(_STAGED_AT, value_type), values)
+        return True
 
     def finish_window(
-        worker: int,
-        keys_at: int,
-        values_at: int,
-        flip: int,
-        base: int,
-        shift: int,
-        bounds_in: int,
-        left: int,
-        rows: int,
+        worker: int, keys_at: int, values_at: int, flip: int, base: int, shift: int, bounds: int, left: int
     ) -> None:
         """`left` is a count of the rows left unsorted, and then how many there are in each window."""
-        bounds, left_rows = (
-            advance(pointer_to(bounds_in, np.uint32), block_index()),
-            pointer_to(left, np.uint32),
-        )
-        start, count = np.int64(bounds[0]), np.int64(bounds[1]) - np.int64(bounds[0])
-        if count < 2:
+        start = np.int64(pointer_to(bounds, np.uint32)[block_index()])
+        count = np.int64(pointer_to(bounds, np.uint32)[block_index() + 1]) - start
+        keys = advance(pointer_to(keys_at, key_type), start)
+        values = advance(pointer_to(values_at, value_type), start)
+        if count < 2 or (count <= WINDOW_ROWS and sort_window(keys, values, count, (flip, base), shift)):
             return
-        keys, holding = (
-            advance(pointer_to(keys_at, key_type), start),
-            held_by_block(threads, items, count, False),
-        )
-        held, places = registers(items, key_type), registers(items, np.uint32)
-        if count <= threads * items:
-            least = np.int64(code_of(keys[0], (flip, base)) >> shift << shift)
-            span = (np.int64(code_of(keys[count - 1], (flip, base))) | (1 << shift) - 1) - least
-            load_items(keys, holding, held)
-            if ahead and start + ahead * 4096 + count <= rows:
-                prefetch_rows(
-                    pointer_to(keys_at + (start + ahead * 4096) * key_size, np.uint32),
-                    count * key_size,
-                    threads,
-                )
-            if value_size:
-                prefetch_rows(
-                    pointer_to(values_at + start * value_size, np.uint32), count * value_size, threads
-                )
-            bin_shift = max(64 - leading_zeros(span) - bin_bits, 0)
-            if rank_keys(held, holding, (flip, base + least), bin_shift, places):
-                rearrange(held, holding, places, shared_at(staged_at, key_type), keys)
-                if value_size:
-                    values, held_values = (
-                        advance(pointer_to(values_at, value_type), start),
-                        registers(items, value_type),
-                    )
-                    load_items(values, holding, held_values)
-                    rearrange(held_values, holding, places, shared_at(staged_at, value_type), values)
-                return
         if thread_index() == 0:
-            left_rows[1 + block_index()] = count
-            atomic_add(left_rows, 0, count)
+            pointer_to(left, np.uint32)[1 + block_index()] = count
+            atomic_add(pointer_to(left, np.uint32), 0, count)
 
-    return GridKernel(
-        finish_window, threads, RESIDENT, staged_at + threads * items * max(key_size, value_size, 4)
-    )
+    widest = max(key_size, value_size, 4)
+    return GridKernel(finish_window, _THREADS, 2 if widest > 4 else 3, _STAGED_AT + WINDOW_ROWS * widest)
 
 
 @cache

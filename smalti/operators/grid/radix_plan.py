@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from smalti.operators.block.reorder import held_by_block, load_items
-from smalti.operators.grid.digit_pass import DIGIT_BITS, CodeOf
+from smalti.operators.grid.digit_kernels import DIGIT_BITS, CodeOf
 from smalti.operators.grid.launch import UNSIGNED, GridKernel, Workspace, ceil_divide
-from smalti.operators.grid.radix_finish import LONGEST_PLANNED_RUN
+from smalti.operators.grid.radix_finish import LONGEST_PLANNED_RUN, MOST_PLANNED_TIES
 from smalti.operators.targets.block_intrinsics import block_index, registers, thread_index
 from smalti.operators.targets.cuda import CudaTarget
 from smalti.operators.targets.intrinsics import (
@@ -46,7 +46,7 @@ def _either(left: int, right: int) -> int:
 
 
 def _greater(left: int, right: int) -> int:
-    return np.int64(max(np.uint64(left), np.uint64(right)))  # type: ignore[return-value]
+    return left if np.uint64(left) > np.uint64(right) else right
 
 
 def _random_row(index: int, rows: int) -> Any:
@@ -75,16 +75,14 @@ def survey_kernel(code_of: CodeOf, key_size: int) -> GridKernel:
             load_items(advance(keys, start), holding, held)
             for item in range(_ITEMS):
                 code = key_type(code_of(held[item], order))
-                varying, least, greatest = (
-                    key_type(varying | code ^ first),
-                    min(least, code),
-                    max(greatest, code),
-                )
+                varying = key_type(varying | code ^ first)
+                least, greatest = min(least, code), max(greatest, code)
             start += _TILE_ROWS
 
-        warp_varying, is_leader = across_lanes(_either, np.int64(varying))
-        warp_greatest = across_lanes(_greater, np.int64(greatest))[0]
-        warp_inverted_least = across_lanes(_greater, ~np.int64(least))[0]
+        found: Any = np.int64(varying), np.int64(greatest), ~np.int64(least)
+        warp_varying, is_leader = across_lanes(_either, found[0])
+        warp_greatest = across_lanes(_greater, found[1])[0]
+        warp_inverted_least = across_lanes(_greater, found[2])[0]
         if is_leader:
             atomic_or(survey, _VARYING, warp_varying)
             atomic_max(survey, _GREATEST, warp_greatest)
@@ -94,17 +92,10 @@ def survey_kernel(code_of: CodeOf, key_size: int) -> GridKernel:
 
 
 def make_plan(
-    target: CudaTarget,
-    workspace: Workspace,
-    survey_at: int,
-    code_of: CodeOf,
-    keys: int,
-    key_size: int,
-    rows: int,
-    flip: int,
-    can_finish: bool,
-) -> Plan:
-    sample_count = min(max(math.isqrt(rows) // 2, _THREADS), _MOST_SAMPLES)
+    target: CudaTarget, workspace: Workspace, survey_at: int, code_of: CodeOf, keys: int, key_size: int,
+    rows: int, flip: int, can_finish: bool,
+) -> Plan:  # fmt: skip
+    sample_count = min(max(math.isqrt(rows) // 3, _THREADS), _MOST_SAMPLES)
 
     def survey(block_rows: int) -> np.ndarray:
         blocks = max(ceil_divide(sample_count, _THREADS), ceil_divide(rows, block_rows) if block_rows else 0)
@@ -142,18 +133,34 @@ def choose_digits(varying: int, least: int, greatest: int) -> Plan:
 
 def choose_top_digits(plan: Plan, sample: np.ndarray, rows: int) -> Plan:
     """Use the fewest top digits that leave runs short enough to finish in shared memory, if that pays."""
-    candidates = range(1, len(plan.shifts) - _LEAST_PASSES_SAVED + 1)
+    fewest = max(1, ceil_divide((rows // LONGEST_PLANNED_RUN).bit_length(), DIGIT_BITS))
+    candidates = range(fewest, len(plan.shifts) - _LEAST_PASSES_SAVED + 1)
     if not candidates:
         return plan
-    codes = np.sort(sample - np.uint64(plan.base))
+    codes = _without_rare_favourites(np.sort(sample - np.uint64(plan.base)))
+    if _expected_run(codes, rows) > MOST_PLANNED_TIES:
+        return plan
     for top_digits in candidates:
-        run = _expected_run(codes >> np.uint64(plan.shifts[-top_digits]), rows)
+        shift = plan.shifts[-top_digits]
+        if plan.shifts[-top_digits - 1] + DIGIT_BITS < shift:
+            continue  # the bits that would spread a run over its bins are constant
+        run = _expected_run(codes >> np.uint64(shift), rows)
         if run <= LONGEST_PLANNED_RUN:
             return plan._replace(top_digits=top_digits, run=run)
     return plan
 
 
+def _without_rare_favourites(codes: np.ndarray) -> np.ndarray:
+    """Keys that repeat very often, as NULL might, are sorted apart. While they are few, plan for the rest."""
+    favourites = codes[3:][codes[3:] == codes[:-3]]
+    if not 0 < len(favourites) <= len(codes) // 8:
+        return codes
+    others = codes[~np.isin(codes, favourites)]
+    return others if len(codes) - len(others) <= len(codes) // 8 else codes
+
+
 def _expected_run(prefixes: np.ndarray, rows: int) -> float:
     """Two keys share a prefix as often as two of the sorted sample do."""
-    pairs = int((np.arange(len(prefixes)) - prefixes.searchsorted(prefixes)).sum())
+    repeats = prefixes[1:][prefixes[1:] == prefixes[:-1]]
+    pairs = int((np.arange(1, len(repeats) + 1) - repeats.searchsorted(repeats)).sum())
     return rows * 2 * pairs / len(prefixes) ** 2

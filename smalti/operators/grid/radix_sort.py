@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from smalti.operators.grid import radix_finish
-from smalti.operators.grid.digit_pass import DigitPasses, PassShape, table_sizes
+from smalti.operators.grid.digit_kernels import PassKind
+from smalti.operators.grid.digit_pass import DigitPasses, table_sizes
 from smalti.operators.grid.key_order import code_function_for, flip_of
 from smalti.operators.grid.launch import UNSIGNED, Buffer, Workspace, as_word, ceil_divide
 from smalti.operators.grid.radix_plan import SURVEY_BYTES, Plan, make_plan
@@ -17,13 +18,13 @@ from smalti.operators.targets import Array
 from smalti.operators.targets.cuda import CudaTarget
 
 
-def _pass_shape(dtype: np.dtype, value_size: int) -> PassShape:
-    return PassShape(code_function_for(dtype), UNSIGNED[dtype.itemsize], (value_size, 0))
+def _pass_kind(dtype: np.dtype, value_size: int) -> PassKind:
+    return PassKind(code_function_for(dtype), UNSIGNED[dtype.itemsize], (value_size, 0))
 
 
 def workspace_sizes(target: CudaTarget, rows: int, dtype: np.dtype, value_size: int) -> list[int]:
     window_table = 4 * (ceil_divide(rows, radix_finish.LEAST_WINDOW_STEP) + 1)
-    tables = table_sizes(target, _pass_shape(dtype, value_size), rows)
+    tables = table_sizes(target, _pass_kind(dtype, value_size), rows)
     return [*tables, SURVEY_BYTES, window_table, window_table, rows * dtype.itemsize, rows * value_size]
 
 
@@ -51,25 +52,25 @@ class _RadixSort:
         scratch: Array | None,
     ) -> None:
         self.target, self.rows, self.key_size, self.value_size = target, rows, dtype.itemsize, value_size
-        self.shape, self.flip = _pass_shape(dtype, value_size), flip_of(dtype, descending)
+        self.kind, self.flip = _pass_kind(dtype, value_size), flip_of(dtype, descending)
         self.workspace = Workspace(target, workspace_sizes(target, rows, dtype, value_size), scratch)
         self.survey, self.bounds, self.left = self.workspace.addresses[3:6]
         self.spare = Buffer(*self.workspace.addresses[6:])
-        self.finish_kernel = radix_finish.finish_kernel(self.shape.code_of, self.key_size, value_size)
+        self.finish_kernel = radix_finish.finish_kernel(self.kind.code_of, self.key_size, value_size)
 
     def run(self, source: Buffer, output: Buffer) -> None:
         plan = make_plan(
             self.target,
             self.workspace,
             self.survey,
-            self.shape.code_of,
+            self.kind.code_of,
             source.keys,
             self.key_size,
             self.rows,
             self.flip,
             can_finish=self.finish_kernel.shared_bytes <= self.target.shared_bytes,
         )
-        passes = DigitPasses(self.target, self.shape, self.workspace, (self.flip, as_word(plan.base)))
+        passes = DigitPasses(self.target, self.kind, self.workspace, (self.flip, as_word(plan.base)))
         if plan.top_digits:
             _sort_by(passes, plan.shifts[-plan.top_digits :], self.rows, source, output, self.spare)
             windows, left_rows = self._finish(plan, output)
@@ -87,11 +88,11 @@ class _RadixSort:
         windows = ceil_divide(self.rows, step)
         prefix = self.flip, as_word(plan.base), plan.shifts[-plan.top_digits]
         self.workspace.clear(self.left, 4 * (windows + 1))
-        find_bounds = radix_finish.bounds_kernel(self.shape.code_of, self.key_size)
+        find_bounds = radix_finish.bounds_kernel(self.kind.code_of, self.key_size)
         find_bounds.launch_threads(
             self.target, windows + 1, output.keys, self.rows, *prefix, step, self.bounds
         )
-        self.finish_kernel.launch(self.target, windows, *output, *prefix, self.bounds, self.left, self.rows)
+        self.finish_kernel.launch(self.target, windows, *output, *prefix, self.bounds, self.left)
         return windows, int(self.workspace.read(self.left, 1, np.uint32)[0])
 
     def _sort_what_is_left(
@@ -120,5 +121,6 @@ def _sort_by(
     """Passes write to the two buffers in turn, so that the last writes to `output`."""
     for index, shift in enumerate(shifts):
         written = output if (len(shifts) - index) % 2 else spare
-        passes.run((*source, 0), (*written, 0), rows, shift)
+        passes.count(source.keys, rows, shift)
+        passes.scatter((*source, 0), (*written, 0))
         source = written

@@ -8,8 +8,9 @@ import numpy as np
 
 from smalti.operators.arrays import stray_bucket
 from smalti.operators.block.search import search
-from smalti.operators.grid.digit_pass import DIGIT_BITS, CodeOf, DigitPasses, Order, PassShape, table_sizes
-from smalti.operators.grid.launch import GridKernel, Workspace, ceil_divide, size_of
+from smalti.operators.grid.digit_kernels import DIGIT_BITS, CodeOf, Order, PassKind
+from smalti.operators.grid.digit_pass import DigitPasses, table_sizes
+from smalti.operators.grid.launch import GridKernel, Workspace, ceil_divide, empty_like, size_of
 from smalti.operators.targets import Array
 from smalti.operators.targets.block_intrinsics import block_index, thread_index
 from smalti.operators.targets.cuda import CudaTarget
@@ -63,37 +64,33 @@ def multisplit(
 def _partition(
     target: CudaTarget, code_of: CodeOf, columns: list[Any], buckets: int, keeps_lead: bool
 ) -> tuple[list[Any], Array]:
-    xp, lead, rows = target.xp, columns[0], len(columns[0])
+    lead, rows = columns[0], len(columns[0])
     id_bits = max(1, (buckets - 1).bit_length())
     pass_count = ceil_divide(id_bits, DIGIT_BITS)
-    shape = PassShape(
-        code_of,
-        lead.dtype.type,
-        (size_of(columns[1]), size_of(columns[2])),
-        ceil_divide(id_bits, pass_count),
-        writes_lead=keeps_lead or pass_count > 1,
-        checks_codes=True,
-    )
-    written = [lead if shape.writes_lead else None, *columns[1:]]
-    results = [None if column is None else xp.empty(rows, column.dtype) for column in written]
-    offsets = xp.empty(buckets + 1, np.int64)
-    spare_sizes = [rows * size_of(column) * (pass_count > 1) for column in written]
-    workspace = Workspace(target, [*table_sizes(target, shape, rows), 8 * pass_count, *spare_sizes])
-    stray_marks, *spare = workspace.addresses[3:]
-    workspace.clear(stray_marks, 8 * pass_count)
+    bits, is_single = ceil_divide(id_bits, pass_count), pass_count == 1
+    carried_sizes, writes_lead = (size_of(columns[1]), size_of(columns[2])), keeps_lead or not is_single
+    kind = PassKind(code_of, lead.dtype.type, carried_sizes, bits, writes_lead, checks_codes=True)
+    spare_sizes = [] if is_single else [rows * size_of(column) for column in columns]
+    workspace = Workspace(target, table_sizes(target, kind, rows) + spare_sizes)
+    passes, sources = DigitPasses(target, kind, workspace), _addresses(columns)
 
-    passes, sources, final = DigitPasses(target, shape, workspace), _addresses(columns), _addresses(results)
-    for index in range(pass_count):
-        outputs = final if (pass_count - index) % 2 else spare
-        check = buckets, stray_marks + 8 * index  # only the first pass sees rows where the caller had them
-        wanted_offsets = offsets.data.ptr, buckets + 1 if pass_count == 1 else 0
-        passes.run(sources, outputs, rows, index * shape.bits, check, wanted_offsets)
-        sources = outputs
-    if pass_count > 1:
-        kernel = offsets_kernel(code_of, shape.lead_type)
-        kernel.launch_threads(target, buckets + 1, final[0], rows, offsets.data.ptr, buckets)
-    if rows_from_stray := int(workspace.read(stray_marks, 1, np.int64)[0]):
-        raise stray_bucket(rows - rows_from_stray, buckets)
+    passes.count(sources[0], rows, 0, buckets)  # the GPU counts while the results are allocated
+    results = [empty_like(target, column) for column in (lead if writes_lead else None, *columns[1:])]
+    offsets = target.xp.empty(buckets + 1, np.int64)
+    written, unused = _addresses(results), workspace.addresses[3:]
+    if pass_count % 2 == 0:
+        written, unused = unused, written
+    passes.scatter(sources, written, (offsets.data.ptr, buckets + 1 if is_single else 0))
+    if (stray := passes.first_stray_row()) is not None:
+        raise stray_bucket(stray, buckets)
+
+    for index in range(1, pass_count):
+        passes.count(written[0], rows, index * bits, buckets)
+        passes.scatter(written, unused)
+        written, unused = unused, written
+    if not is_single:
+        kernel = offsets_kernel(code_of, kind.lead_type)
+        kernel.launch_threads(target, buckets + 1, written[0], rows, offsets.data.ptr, buckets)
     return results, offsets
 
 

@@ -39,22 +39,22 @@ def sync_block() -> None: ...
 
 
 @per_target
-def any_in_block(condition: bool) -> bool:
+def any_in_block(condition: Any) -> bool:
     """Waits for the block, as `sync_block` does."""
 
 
 @per_target
-def ballot(condition: bool) -> Any:
+def ballot(condition: Any) -> Any:
     """A uint32 with a bit for each lane in which the condition holds."""
 
 
 @per_target
-def masked(value: int, mask: int) -> Any:
+def masked(value: Any, mask: int) -> Any:
     """`value & mask` as a uint32, hidden from the optimiser, which would test one bit in several ways."""
 
 
 @per_target
-def inverted(value: int) -> Any:
+def inverted(value: Any) -> Any:
     """`~value` as a uint32, hidden from the optimiser."""
 
 
@@ -64,7 +64,7 @@ def common_bits(first: int, second: int, third: int) -> Any:
 
 
 @per_target
-def shuffle(value: int, lane: int) -> Any:
+def shuffle(value: Any, lane: int) -> Any:
     """The uint32 that lane `lane % 32` passed."""
 
 
@@ -74,7 +74,7 @@ def load_fresh(pointer: Pointer, index: int) -> Any:
 
 
 @per_target
-def store_fresh(pointer: Pointer, index: int, value: int) -> None:
+def store_fresh(pointer: Pointer, index: int, value: Any) -> None:
     """Write a uint64 that another block may be reading. One thread may call this alone."""
 
 

@@ -15,11 +15,11 @@ from smalti.operators.targets.llvm import I32, I64, Lowering, advance, atomic_ad
 _ALL_LANES = I32(-1)
 
 
-def thread_index() -> int:
+def thread_index() -> Any:
     return np.int64(cuda.threadIdx.x)
 
 
-def block_index() -> int:
+def block_index() -> Any:
     return np.int64(cuda.blockIdx.x)
 
 
