@@ -1,6 +1,7 @@
 """Faults that the query generator found, other than wrong values: those are in sql/found.sql."""
 
 import duckdb
+import pyarrow as pa
 import pytest
 import shop
 from support import Pair
@@ -20,11 +21,17 @@ def pair(device):
         "extract(dayofweek from date '2020-01-01'), extract(Years from date '2020-01-01')",
         "extract(millisecond from timestamp '2020-01-01')",
         "(1 < 2 or 2 < 3) or (3 < 4 and (4 < 5 and true))",
+        "100::tinyint * 100::integer",
         "true = 1.0, false in (0e0, 2e0)",
     ],
 )
 def test_names_and_types(pair, item):
     assert pair.check(f"select {item}").schema == pair.duckdb.sql(f"select {item}").to_arrow_table().schema
+
+
+def test_an_integer_parameter_keeps_its_type(pair):
+    answer = pair.check("select units * ?, coalesce(units, ?) from sale", [100, 1])
+    assert answer.schema.types == [pa.int32(), pa.int32()]
 
 
 @pytest.mark.parametrize("item", ["gift < weight", "coalesce(price, gift)"])

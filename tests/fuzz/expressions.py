@@ -227,7 +227,7 @@ class Expressions:
                 return Term(form.format(text.sql, quoted(self._fragment(text))), "integer", 3)
             case 9:
                 start, end = (self._moment(depth).sql for _ in range(2))
-                days = f"({start}::DATE - {end}::DATE)"
+                days = f"(CAST({start} AS DATE) - CAST({end} AS DATE))"
                 return Term(
                     self.pick(days, f"date_diff('{self.pick(*_UNITS)}', {start}, {end})"), "integer", 11
                 )

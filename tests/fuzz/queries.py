@@ -8,6 +8,7 @@ from fuzz.expressions import COMPARISONS, Expressions
 from fuzz.terms import FAMILIES, Relation, Term, either
 
 _MOST_ROWS = 1_000_000  # that a join may produce if every pair of rows matches
+_SUMMABLE_DIGITS = 31
 _JOINS = ["JOIN"] * 4 + ["LEFT JOIN"] * 3 + ["RIGHT JOIN", "FULL JOIN", "SEMI JOIN", "ANTI JOIN", ","]
 
 
@@ -148,7 +149,9 @@ class _Writer:
                     "count(*)", f"count({distinct}{term.sql})", f"count({distinct}{term.sql})"
                 )
                 result = Term(counted, "integer", 7, samples=(0, 1, 2, 5))
-            case 2 | 3 | 4 if term.family in ("integer", "decimal") and term.digits + term.scale < 32:
+            case 2 | 3 | 4 if (
+                term.family in ("integer", "decimal") and term.digits + term.scale <= _SUMMABLE_DIGITS
+            ):
                 result = Term(f"sum({distinct}{term.sql})", term.family, term.digits + 6, term.scale)
             case 2 | 3 if term.family == "boolean":
                 result = Term(f"{self.pick('bool_and', 'bool_or')}({term.sql})", "boolean")
@@ -159,7 +162,7 @@ class _Writer:
         return result.written(result.sql + self.aggregate_filter(write))
 
     def inexact_aggregate(self, write):
-        term = write.column(self.pick("integer", "decimal", "float"))
+        term = write.number(0, _SUMMABLE_DIGITS)
         if term.family == "float":  # no cancellation, which would make the order of a sum matter
             return f"{self.pick('sum', 'avg')}(abs({term.sql})){self.aggregate_filter(write)}"
         spreads = (

@@ -206,7 +206,7 @@ class Binder:
 
     def _cast(self, node: exp.Cast) -> Expression:
         op = Op.TRY_CAST if isinstance(node, exp.TryCast) else Op.CAST
-        return coercion.cast(self._bind(node.this), coercion.named_type(node.to), op)
+        return literals.typed(coercion.cast(self._bind(node.this), coercion.named_type(node.to), op))
 
     def _function(self, node: exp.Anonymous) -> Expression:
         name, arguments = node.name.lower(), node.expressions
@@ -289,7 +289,7 @@ _SYNTAX: dict[type[exp.Expr], tuple[Callable[[Binder, Any], Expression], tuple[s
     exp.Null: (lambda binder, node: literals.NULL, ()),
     exp.Boolean: (lambda binder, node: Literal(int(node.this), BOOLEAN), ("this",)),
     exp.Placeholder: (
-        lambda binder, node: binder.context.statement.parameters[node.name.casefold()],
+        lambda binder, node: literals.typed(binder.context.statement.parameters[node.name.casefold()]),
         ("this",),
     ),
     exp.Paren: (lambda binder, node: binder._bind(node.this), ("this",)),

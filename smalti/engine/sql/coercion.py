@@ -105,7 +105,7 @@ def meeting_type(values: Sequence[Expression]) -> SqlType:
     for value in values:
         if text_value(value) is not None:
             texts = True
-        elif (whole := integer_value(value)) is not None:
+        elif (whole := integer_value(value)) is not None and not isinstance(value, literals.TypedLiteral):
             integers.append((whole, value.type))
         elif value is not NULL:
             firm.append(value.type)

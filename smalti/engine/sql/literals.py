@@ -47,6 +47,14 @@ _MOMENT = re.compile(
 _TRUTHS = {"true": 1, "t": 1, "yes": 1, "y": 1, "1": 1, "false": 0, "f": 0, "no": 0, "n": 0, "0": 0}
 
 
+class TypedLiteral(Literal):
+    """A parameter or a cast constant. Unlike a bare integer, it keeps its type beside a narrower one."""
+
+
+def typed(value: Expression) -> Expression:
+    return value if (whole := integer_value(value)) is None else TypedLiteral(whole, value.type)
+
+
 def fits(value: int, sql_type: SqlType) -> bool:
     least, greatest = sql_type.limits
     return least <= value <= greatest
