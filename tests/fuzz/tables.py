@@ -139,7 +139,7 @@ def _days(random, rows):
 
 def _dates(random, rows):
     days = [_EPOCH.date() + datetime.timedelta(day) for day in _days(random, rows)]
-    days += [datetime.date(1000, 1, 1), datetime.date(9900, 12, 31)] * (random.random() < 0.1)
+    days += [datetime.date.min, datetime.date.max] * (random.random() < 0.1)
     return days, random.choice([pa.date32(), pa.date32(), pa.date32(), pa.date64()])
 
 

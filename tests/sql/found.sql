@@ -5,3 +5,8 @@ select id, percent from sale left join offer on sale.item = offer.item and (note
 -- new texts in the condition of a full join or a subquery
 select title, name, exists (from sale where sale.store = store.store and reverse(note) > name || title)
 from region full join store on region.region = store.region and store::varchar like '1%';
+-- years that do not have four digits
+select strftime(d, '%Y'), century(d), yearweek(d)
+from (select shipped + 40000 * (units * 2 - 20) as d from sale where id < 200 union all select date '9999-12-31' + 1);
+-- a flag is one character
+select reverse('a🇩🇪🇫🇷🇮');

@@ -84,6 +84,11 @@ def _two_fields(major: str, factor: int, minor: str, moment: Expression) -> Expr
     return add(multiply(_field(major, moment), integer(factor)), _field(minor, moment))
 
 
+def _away_from_zero(year: Expression, start: Expression, up: Expression, down: Expression) -> Expression:
+    """DuckDB counts centuries and weeks downward before the year 1."""
+    return case([(compare(Op.LESS, integer(0), year), add(start, up))], subtract(start, down))
+
+
 def _extract(part: str, moment: Expression) -> Expression:
     moment = as_moment(moment)
     match part:
@@ -98,9 +103,11 @@ def _extract(part: str, moment: Expression) -> Expression:
         case "decade":
             return quotient(_field("year", moment), integer(10))
         case "century":
-            return quotient(add(_field("year", moment), integer(99)), integer(100))
+            year = _field("year", moment)
+            return quotient(_away_from_zero(year, year, integer(99), integer(100)), integer(100))
         case "yearweek":
-            return _two_fields("isoyear", 100, "week", moment)
+            year, week = _field("isoyear", moment), _field("week", moment)
+            return _away_from_zero(year, multiply(year, integer(100)), week, week)
     return _field(part, moment)
 
 
@@ -153,9 +160,14 @@ def _name_of(part: str, names: str, moment: Expression) -> Expression:
 def _strftime(moment: Expression, layout: Expression) -> Expression:
     pieces = []
     for piece in re.findall("%.?|[^%]+", required_text(layout, "a format"), re.DOTALL):
-        if piece == "%Y" or piece in _FORMAT_FIELDS:
-            digits = cast(_field(_FORMAT_FIELDS.get(piece, "year"), moment), TEXT)
-            pieces.append(pad(Op.LPAD, digits, integer(4 if piece == "%Y" else 2), string("0")))
+        if piece == "%Y":
+            year = _field("year", moment)
+            digits = cast(year, TEXT)
+            padded = pad(Op.LPAD, digits, integer(4), string("0"))
+            pieces.append(case([(between(year, integer(0), integer(9999)), padded)], digits))
+        elif piece in _FORMAT_FIELDS:
+            digits = cast(_field(_FORMAT_FIELDS[piece], moment), TEXT)
+            pieces.append(pad(Op.LPAD, digits, integer(2), string("0")))
         elif piece.startswith("%"):
             raise unsupported(f"the strftime() field {piece}")
         else:

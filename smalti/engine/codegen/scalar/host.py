@@ -23,6 +23,7 @@ Argument: TypeAlias = pa.Array | pa.Scalar
 
 _MOST_PADDED_CHARACTERS = 2**24
 _JOINER = "\u200d"
+_FLAG_HALVES = {chr(point) for point in range(0x1F1E6, 0x1F200)}
 
 
 def evaluate_on_host(call: Call, arguments: Sequence[Argument]) -> pa.Array:
@@ -137,13 +138,15 @@ def _replace(texts: pa.Array, old: str, new: str) -> pa.Array:
 
 
 def _reversed(text: str) -> str:
-    """Accents, and characters tied by a joiner, stay with the character before them."""
+    """Accents, characters tied by a joiner and the second half of a flag stay with the character before."""
     if text.isascii():
         return text[::-1]
     clusters: list[str] = []
     for character in text:
         attaches = character == _JOINER or unicodedata.category(character).startswith("M")
-        if clusters and (attaches or clusters[-1].endswith(_JOINER)):
+        if clusters and (
+            attaches or clusters[-1].endswith(_JOINER) or {clusters[-1], character} <= _FLAG_HALVES
+        ):
             clusters[-1] += character
         else:
             clusters.append(character)
