@@ -38,6 +38,8 @@ class Case:
         self.cramped = random.random() < 0.5
         self.text_limits = random.choice(_TEXT_LIMITS)
         self.pair = Pair(device, self.tables, self.cramped)
+        # DuckDB packs group keys by bounds that are wrong for yearweek(), and then gives wrong keys.
+        self.pair.duckdb.execute("SET disabled_optimizers = 'compressed_materialization'")
         # DuckDB is quick and compiling is slow, so draw until a query is worth compiling.
         may_be_empty = random.random() < 0.1
         for _ in range(_DRAWS):

@@ -138,12 +138,15 @@ class Expressions:
     def _boolean(self, depth):
         if self._subquery and self.chance(0.2) and (term := self._subquery("boolean")):
             return term
+        if depth and self.columns and self.chance(0.1):
+            return self._on_one_column(self.pick(*self.columns), depth)
         negated = self.pick("", "", "NOT ")
         term = self.any(depth)
         match self.random.randrange(0 if depth else 4, 16):
             case 0 | 1 | 2:
                 parts = [self.condition(depth - 1) for _ in range(self.pick(2, 2, 3))]
-                sql = self.pick(" AND ", " OR ", " OR ").join(parts)
+                shared = f" AND {self.condition(0)}" if self.chance(0.2) else ""
+                sql = self.pick(" AND ", " OR ", " OR ").join(part + shared for part in parts)
             case 3:
                 sql = self.pick("NOT {}", "NOT {}", "{} IS TRUE", "{} IS NOT TRUE", "{} IS NOT FALSE")
                 sql = sql.format(self.of("boolean", depth).sql)
@@ -170,6 +173,18 @@ class Expressions:
                 return term
             case _:
                 sql = f"{term.sql} {self.pick(*COMPARISONS)} {self._partner(term, depth).sql}"
+        return Term(f"({sql})", "boolean")
+
+    def _on_one_column(self, column, depth):
+        """Logic over comparisons of a column with constants, which a scan decides on its codes."""
+        if depth:
+            left, right = (self._on_one_column(column, depth - 1).sql for _ in range(2))
+            return Term(f"({self.pick('', 'NOT ')}({left} {self.pick('AND', 'OR')} {right}))", "boolean")
+        families = next((each for each in (NUMBERS[:2], MOMENTS) if column.family in each), [column.family])
+        near, other = self.constant(column.family, column).sql, self.constant(self.pick(*families)).sql
+        sides = self.random.sample([column.sql, self.pick(near, near, other)], 2)
+        compared = f" {self.pick(*COMPARISONS)} ".join(sides)
+        sql = self.pick(compared, compared, f"{column.sql} IN ({near}, {other})", f"{column.sql} IS NOT NULL")
         return Term(f"({sql})", "boolean")
 
     def _fragment(self, text):

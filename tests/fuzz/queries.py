@@ -100,6 +100,8 @@ class _Writer:
         if self.spend(0.03):
             conditions.append(self.pair_membership(source))
         conditions += [write.condition(self.pick(0, 0, 1, 2)) for _ in range(self.pick(0, 1, 1, 2))]
+        if " JOIN " in source.sql and self.chance(0.15):
+            conditions.append(f"({self.key(source.columns).sql} IS {self.pick('', 'NOT ')}NULL)")
         self.random.shuffle(conditions)
         tail = f"\nFROM {source.sql}" + (f"\nWHERE {' AND '.join(conditions)}" if conditions else "")
         rows, inexact = source.rows, []

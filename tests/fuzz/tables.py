@@ -30,6 +30,8 @@ def random_tables(random):
         random.randint(5, 40),
         random.choice([0, 1, 2, 3, 7, 12]),
     ]
+    if random.random() < 0.04:  # statistics now come from a sample
+        sizes[0] = random.randint(17_000, 19_000)
     step, first = random.choice([(1, 0), (1, 0), (1, 1), (1, -5), (7, 19920101), (2**33, -(2**40))])
     tables, relations = {}, []
     for number, rows in enumerate(sizes):
@@ -103,6 +105,7 @@ def _whole_numbers(random, rows, least, greatest):
             (-(10**4), 10**4),
             (0, 10**7),
             (least, greatest),
+            (least, greatest),
             random.choice([(least, least + 40), (greatest - 40, greatest)]),
         ]
     )
@@ -174,10 +177,12 @@ def _lay_out(random, values, type):
     if type == pa.string():
         type = random.choice([pa.string(), pa.large_string(), pa.string() if encoded else pa.string_view()])
 
+    nulls = random.choice(["mask", "encode"])
+
     def array(part):
         lead = part[-random.randint(1, 11) :] if random.random() < 0.3 else []
         whole = pa.array(lead + part, type)
-        return (whole.dictionary_encode() if encoded else whole).slice(len(lead))
+        return (whole.dictionary_encode(nulls) if encoded else whole).slice(len(lead))
 
     cuts = sorted(random.randint(0, len(values)) for _ in range(random.choice([0, 0, 1, 3, 12])))
     spans = list(pairwise([0, *cuts, len(values)]))
