@@ -48,7 +48,9 @@ class CpuTarget(Target):
         self._link_lock = threading.Lock()
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        self._jit = llvm.create_lljit_compiler()
+        # JITLink keeps a kernel's code and constants together. The older linker maps them separately, and
+        # aborts the process when they land over 2 GB apart, as they can among a GPU driver's reservations.
+        self._jit = llvm.create_lljit_compiler(use_jit_link=True)
 
     def compile(self, kernel: Kernel, signature: Signature) -> bytes:
         from smalti.operators.targets.cpu_compiler import compile_object
