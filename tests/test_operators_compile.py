@@ -22,7 +22,7 @@ KERNELS = {
     "histogram": lambda: digit_kernels.histogram_kernel(COMPUTED, np.int32, 3, True),
     "scan": lambda: digit_kernels.SCAN_KERNEL,
     "scatter": lambda: digit_kernels.scatter_kernel(
-        PassKind(FLOATS, np.uint32, (4, 8)), TileShape(1024, 12, 1)
+        PassKind(FLOATS, np.uint32, (4, 8)), TileShape(512, 24, 1)
     ),
     "offsets": lambda: split.offsets_kernel(COMPUTED, np.int32),
     "survey": lambda: radix_plan.survey_kernel(FLOATS, 4),

@@ -24,10 +24,9 @@ def random_bits(rows, dtype):
 
 
 def stable_order(keys, descending):
-    ranks = np.unique(keys, return_inverse=True)[1]
     if descending:
-        ranks = np.where(keys != keys, 1, -ranks)
-    return np.argsort(ranks, kind="stable")
+        keys = -keys if keys.dtype.kind == "f" else ~keys
+    return np.argsort(keys, kind="stable")
 
 
 def check(target, keys, value_type=None, descending=False, **options):
@@ -70,6 +69,7 @@ def test_floats_put_nans_last_and_keep_zeros_in_order(target, algorithm, dtype, 
     with np.errstate(invalid="ignore"):
         for descending in (False, True):
             check(target, keys, value_type, descending, algorithm=algorithm)
+            check(target, keys, value_type, descending)
 
 
 def test_distributions(target, algorithm):
@@ -96,6 +96,12 @@ def test_auto_sorts_strided_keys(target):
     for rows in (5000, 3_000_000):
         keys = random_bits(rows, np.uint32)
         np.testing.assert_array_equal(host(sort(target.xp.asarray(keys)[::-2])), np.sort(keys[::-2]))
+
+
+def test_auto_on_keys_that_need_every_pass(target):
+    keys = random_bits(2**21, np.int64)
+    keys >>= keys % 64
+    np.testing.assert_array_equal(host(sort(target.xp.asarray(keys), descending=True)), np.sort(keys)[::-1])
 
 
 def test_scratch_is_reused(target, algorithm):

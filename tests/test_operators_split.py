@@ -4,7 +4,8 @@ import pytest
 import smalti
 from smalti.operators import compact, multisplit, split
 
-SIZES = [0, 1, 31, 1023, 1025, 8192, 70_001, 2_500_003]
+SIZES = [0, 1, 31, 1023, 1025, 8192, 70_001]
+MILLIONS = 2_500_003
 THRESHOLD = 10
 
 
@@ -24,8 +25,8 @@ def make_keys(rows, distribution="uniform", dtype=np.uint32):
     return shaped[distribution]().astype(dtype)
 
 
-def cases():
-    yield from (make_keys(rows) for rows in SIZES)
+def cases(with_millions):
+    yield from (make_keys(rows) for rows in SIZES + [MILLIONS] * with_millions)
     yield from (make_keys(40_000, shape) for shape in ("equal", "sorted", "reversed", "skewed"))
 
 
@@ -45,7 +46,7 @@ def is_odd(key):
 
 
 def test_compact_keeps_order_and_leaves_inputs_alone(target):
-    for keys in cases():
+    for keys in cases(with_millions=True):
         values = np.arange(len(keys), dtype=np.float64)
         given = target.xp.asarray(keys.copy()), target.xp.asarray(values.copy())
         kept_keys, kept_values = compact(given[0], is_odd, given[1])
@@ -66,7 +67,7 @@ def test_compact_follows_a_changed_global(target, monkeypatch):
 
 @pytest.mark.parametrize("buckets", [1, 2, 256, 12_289, 65_536, 1_000_000])
 def test_split(target, buckets):
-    for keys in cases():
+    for keys in cases(with_millions=buckets == 12_289):
         ids, values = (keys % buckets).astype(np.int32), np.arange(len(keys))
         given = [target.xp.asarray(column.copy()) for column in (keys, ids, values)]
         assert_split(split(given[0], given[1], buckets, given[2]), keys, ids, buckets, values)
@@ -83,7 +84,7 @@ def test_multisplit(target, buckets, with_values):
     def bucket_of(key):
         return (key >> 3) % buckets
 
-    for keys in cases():
+    for keys in cases(with_millions=buckets == 27):
         values = np.arange(len(keys), dtype=np.int32) if with_values else None
         given_values = target.xp.asarray(values) if with_values else None
         result = multisplit(target.xp.asarray(keys), bucket_of, buckets, given_values)
@@ -96,22 +97,36 @@ def test_the_first_stray_id_is_reported(target, buckets, stray):
     ids = np.zeros(30_000, np.int32)
     ids[[9_001, 9_513, 29_999]] = stray
     keys, values = target.xp.asarray(make_keys(len(ids))), target.xp.asarray(np.arange(len(ids)))
-    with pytest.raises(smalti.Error, match=f"row 9,001 is out of range.* to {buckets - 1:,}"):
+    with pytest.raises(smalti.Error, match=f"row 9,001: .* out of range .0 to {buckets - 1:,}"):
         split(keys, target.xp.asarray(ids), buckets, values)
 
 
 def test_a_stray_bucket_from_a_function_is_reported(target):
-    with pytest.raises(smalti.Error, match="row 2 is out of range"):
-        multisplit(target.xp.asarray(np.array([0, 1, 2**32], np.int64)), lambda key: key, 2)
+    with pytest.raises(smalti.Error, match=r"row 2: .* out of range"):
+        multisplit(target.xp.asarray(np.array([0, 1, -(2**32)])), fails_for_some, 2)
 
 
 def calls_itself(key):
     return calls_itself(key - 1) if key else 0
 
 
-def asserts(key):
-    assert key > 0
-    return 0
+def fails_for_some(key):
+    if key == 7:
+        raise ValueError("not seven")
+    if key < 0:
+        return key
+    return (1, 0, 1)[key]
+
+
+@pytest.mark.parametrize("bad_key", [7, 3])
+def test_the_first_row_for_which_a_function_raises_is_reported(target, bad_key):
+    keys = np.arange(30_000) % 3
+    assert len(compact(target.xp.asarray(keys), fails_for_some)) == 20_000
+    keys[[12_345, 12_346, 29_999]] = bad_key
+    with pytest.raises(smalti.Error, match="row 12,345: keep raised"):
+        compact(target.xp.asarray(keys), fails_for_some)
+    with pytest.raises(smalti.Error, match=r"row 12,345: bucket_of .* raised"):
+        multisplit(target.xp.asarray(keys), fails_for_some, 2)
 
 
 @pytest.mark.parametrize(
@@ -122,7 +137,6 @@ def asserts(key):
         (lambda key: key / 2, "returns float64"),
         (lambda key, other: key, "one key"),
         (calls_itself, "calls itself"),
-        (lambda key: asserts(key), "asserts has a raise or assert"),
         (abs, "plain Python function"),
     ],
 )

@@ -77,10 +77,6 @@ def check_scratch(scratch: Any, needed: int, *inputs: Array | None) -> None:
         raise DataError("scratch must not overlap the keys or the values")
 
 
-def stray_bucket(row: int, buckets: int) -> Error:
-    return DataError(f"the bucket of row {row:,} is out of range: it must be from 0 to {buckets - 1:,}")
-
-
 def gpu_of(keys: Array) -> CudaTarget | None:
     if not _is_on_gpu(keys):
         return None
@@ -94,7 +90,8 @@ def contiguous(column: Array | None) -> Any:
         return None
     if not _is_on_gpu(column):
         return np.require(column, requirements=["C", "A", "E"])
-    return column if column.flags.c_contiguous else column.copy()
+    is_ready = column.flags.c_contiguous and column.data.ptr % column.itemsize == 0
+    return column if is_ready else column.copy()
 
 
 @contextmanager

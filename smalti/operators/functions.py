@@ -1,6 +1,5 @@
 """Prepares a caller's function of one key to be compiled into kernels."""
 
-import dis
 import inspect
 import re
 from collections.abc import Callable, Iterator
@@ -11,33 +10,52 @@ from typing import Any
 import numpy as np
 
 from smalti.errors import Error
+from smalti.operators.targets.intrinsics import call_or
 from smalti.operators.targets.linking import fingerprint
 
 KeyFunction = Callable[[Any], Any]
+
+RAISED = -1
 
 _MOST_REMEMBERED = 256
 _adapted: dict[tuple[Any, Any], tuple[FunctionType, KeyFunction]] = {}
 
 
-def _as_predicate(function: KeyFunction) -> KeyFunction:
-    def keeps(key: Any) -> bool:
-        return bool(function(key))
+class RowWithoutResult(Exception):
+    """The first row for which a function raised, or whose bucket is out of range."""
 
-    return keeps
+    def __init__(self, row: int) -> None:
+        self.row = row
+
+
+def _as_predicate(function: KeyFunction) -> KeyFunction:
+    def verdict(key: Any) -> Any:
+        return np.int64(bool(function(key)))
+
+    return verdict
 
 
 def _as_bucket_function(function: KeyFunction) -> KeyFunction:
-    def bucket_of(key: Any) -> Any:
+    def bucket(key: Any) -> Any:
         return np.int64(function(key) | 0)  # only integers and booleans have this operator
 
-    return bucket_of
+    return bucket
+
+
+def _guarded(function: KeyFunction) -> KeyFunction:
+    def call(key: Any) -> int:
+        return call_or(function, key, RAISED)
+
+    return call
 
 
 def predicate(keep: Any) -> KeyFunction:
+    """A function that returns 1, 0 or `RAISED`."""
     return _adapt("keep", keep, _as_predicate)
 
 
 def bucket_function(bucket_of: Any) -> KeyFunction:
+    """A function that returns an int64, or `RAISED`."""
     return _adapt("bucket_of", bucket_of, _as_bucket_function)
 
 
@@ -54,41 +72,25 @@ def _adapt(name: str, function: Any, adapter: Callable[[KeyFunction], KeyFunctio
             inspect.signature(function).bind(0)
         except TypeError as error:
             raise Error(f"{name} must be a function of one key: {error}") from error
-        _check_never_raises(name, function, set())
         if len(_adapted) >= _MOST_REMEMBERED:
             _adapted.clear()
-        adapted = adapter(function)
+        adapted = _guarded(adapter(function))
         _adapted[adapter, digest] = function, adapted
     return adapted
 
 
-def _reached(function: FunctionType) -> list[Any]:
-    """The globals and closure variables that a function may read."""
-    cells = [cell.cell_contents for cell in function.__closure__ or ()]
-    return [*map(function.__globals__.get, function.__code__.co_names), *cells]
-
-
 def _digest(function: FunctionType) -> Any:
     """This is paid on every call, so a function that reads only numbers skips the full fingerprint."""
-    constants = (*_reached(function), *function.__code__.co_consts, function.__defaults__)
+    code, cells = function.__code__, [cell.cell_contents for cell in function.__closure__ or ()]
+    constants = (
+        *map(function.__globals__.get, code.co_names),
+        *cells,
+        *code.co_consts,
+        function.__defaults__,
+    )
     if all(value is None or type(value) in (int, float, bool, str) for value in constants):
-        return function.__code__, repr(constants)
+        return code, repr(constants)
     return fingerprint(function)
-
-
-def _check_never_raises(name: str, function: FunctionType, seen: set[FunctionType]) -> None:
-    """A GPU thread that raised would leave its block without a word, and the result would be wrong."""
-    seen.add(function)
-    if any(instruction.opname == "RAISE_VARARGS" for instruction in dis.get_instructions(function)):
-        raise Error(f"{name} cannot be compiled: {function.__name__} has a raise or assert statement")
-    for value in _reached(function):
-        helper = getattr(value, "py_func", value) if callable(value) else None
-        if isinstance(helper, FunctionType) and helper not in seen and not _is_library(helper):
-            _check_never_raises(name, helper, seen)
-
-
-def _is_library(value: Any) -> bool:
-    return (value.__module__ or "").startswith(("numba", "numpy"))
 
 
 @contextmanager
@@ -99,7 +101,7 @@ def compiling(name: str, dtype: np.dtype) -> Iterator[None]:
     except RecursionError as error:
         raise Error(f"{name} cannot be compiled: it calls itself") from error
     except Exception as error:
-        if not _is_library(type(error)) or isinstance(error, MemoryError):
+        if not type(error).__module__.startswith("numba"):
             raise
         raise Error(f"{name} cannot be compiled for {dtype} keys: {_reason(str(error))}") from error
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from smalti.operators.arrays import stray_bucket
+from smalti.operators.functions import RAISED, RowWithoutResult
 from smalti.operators.targets import Kernel
 from smalti.operators.targets.cpu import cpu_target
 from smalti.operators.targets.intrinsics import Pointer, Worker, my_rows
@@ -33,17 +33,18 @@ def _take(rows: Column, keys: Column, values: Column | None) -> tuple[Column, Co
     return keys.take(rows), None if values is None else values.take(rows)
 
 
-def compact(
-    keys: Column, keeps: Callable[[Any], bool], values: Column | None
-) -> tuple[Column, Column | None]:
-    return _take(np.flatnonzero(_map(keeps, keys, np.uint8).view(bool)), keys, values)
+def compact(keys: Column, keeps: Callable[[Any], int], values: Column | None) -> tuple[Column, Column | None]:
+    verdicts = _map(keeps, keys, np.int8)
+    if verdicts.min() == RAISED:
+        raise RowWithoutResult(int(verdicts.argmin()))
+    return _take(np.flatnonzero(verdicts.view(bool)), keys, values)
 
 
 def split(
     keys: Column, bucket_ids: Column, buckets: int, values: Column | None
 ) -> tuple[Column, Column | None, Column]:
     if int(bucket_ids.min()) < 0 or int(bucket_ids.max()) >= buckets:
-        raise stray_bucket(int(((bucket_ids < 0) | (bucket_ids >= buckets)).argmax()), buckets)
+        raise RowWithoutResult(int(((bucket_ids < 0) | (bucket_ids >= buckets)).argmax()))
     narrow_ids = bucket_ids.astype(np.min_scalar_type(buckets - 1), copy=False)
     offsets = np.zeros(buckets + 1, np.int64)
     np.cumsum(np.bincount(narrow_ids, minlength=buckets), out=offsets[1:])

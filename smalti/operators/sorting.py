@@ -5,8 +5,9 @@ from typing import Any
 from smalti.errors import Error
 from smalti.operators import host
 from smalti.operators.arrays import check_column, check_scratch, check_values, contiguous, gpu_of, working_on
-from smalti.operators.grid import bitonic_sort, radix_sort
+from smalti.operators.grid.bitonic_sort import bitonic_sort
 from smalti.operators.grid.launch import buffer_of, empty_like, size_of, workspace_bytes
+from smalti.operators.grid.radix_sort import RadixSort, workspace_sizes
 from smalti.operators.targets import Array
 from smalti.operators.targets.cuda import CudaTarget
 
@@ -14,7 +15,10 @@ ALGORITHMS = ("auto", "radix", "bitonic")
 
 # Measured on an H100. The radix sort waits for the GPU twice, which decides these sizes.
 _MOST_BITONIC_ROWS = 2**20
-_CUPY_ROWS = {1: range(2**25), 2: range(2**25), 4: range(2**25), 8: range(2**18, 2**21)}  # by key size
+# The sizes at which CuPy sorts integers without values faster, by their bytes. It is never given floats,
+# since some of its versions put negative NaNs first.
+_CUPY_ROWS = {1: range(2**23), 2: range(2**24), 4: range(2**25), 8: range(2**18, 2**21)}
+_CUPY_PASSES = 8  # at any size, if no digit can be skipped: its passes need no histogram of their own
 
 
 def _check(keys: Any, values: Any) -> None:
@@ -27,7 +31,7 @@ def sort_scratch_bytes(keys: Array, values: Array | None = None) -> int:
     _check(keys, values)
     if (gpu := gpu_of(keys)) is None:
         return 0
-    return workspace_bytes(radix_sort.workspace_sizes(gpu, len(keys), keys.dtype, size_of(values)))
+    return workspace_bytes(workspace_sizes(gpu, len(keys), keys.dtype, size_of(values)))
 
 
 def sort(
@@ -67,27 +71,24 @@ def _sort_on_gpu(
     algorithm: str,
     scratch: Array | None,
 ) -> tuple[Array, Array | None]:
-    rows = len(keys)
-    if algorithm == "auto":
-        if (
-            values is None
-            and scratch is None
-            and keys.dtype.kind in "iu"
-            and rows in _CUPY_ROWS[keys.itemsize]
-        ):
-            ascending = gpu.xp.sort(keys)
-            return ascending[::-1].copy() if descending else ascending, None
-        algorithm = "bitonic" if rows <= _MOST_BITONIC_ROWS else "radix"
+    may_use_cupy = algorithm == "auto" and values is None and scratch is None and keys.dtype.kind in "iu"
+    if may_use_cupy and len(keys) in _CUPY_ROWS[keys.itemsize]:
+        return _sort_by_cupy(gpu, keys, descending), None
+
+    if algorithm == "bitonic" or (algorithm == "auto" and len(keys) <= _MOST_BITONIC_ROWS):
+        result = empty_like(gpu, keys), empty_like(gpu, values)
+        bitonic_sort(gpu, keys, values, buffer_of(*result), descending, scratch)
+        return result
+
+    radix = RadixSort(gpu, keys, values, descending, scratch)
+    if may_use_cupy and radix.plan.passes >= _CUPY_PASSES:
+        del radix  # and its memory
+        return _sort_by_cupy(gpu, keys, descending), None
     result = empty_like(gpu, keys), empty_like(gpu, values)
-    run = bitonic_sort.bitonic_sort if algorithm == "bitonic" else radix_sort.radix_sort
-    run(
-        gpu,
-        buffer_of(keys, values),
-        buffer_of(*result),
-        rows,
-        keys.dtype,
-        size_of(values),
-        descending,
-        scratch,
-    )
+    radix.run(buffer_of(*result))
     return result
+
+
+def _sort_by_cupy(gpu: CudaTarget, keys: Array, descending: bool) -> Array:
+    ascending = gpu.xp.sort(keys)
+    return ascending[::-1].copy() if descending else ascending

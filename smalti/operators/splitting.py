@@ -1,6 +1,7 @@
 """Stable selection and partition of keys, with or without values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,14 @@ def _check_function_keys(keys: Any) -> None:
         raise DataError(f"keys of type float16 are not supported: they must be {wanted}")
 
 
+@contextmanager
+def _reporting(fault: str) -> Iterator[None]:
+    try:
+        yield
+    except functions.RowWithoutResult as found:
+        raise DataError(f"row {found.row:,}: {fault}") from None
+
+
 def _copy(values: Array | None) -> Array | None:
     return None if values is None else values.copy()
 
@@ -50,7 +59,8 @@ def compact(
     """The keys for which `keep(key)` is true, in their order; or (keys, values) when given values."""
     _check_function_keys(keys)
     check_values(keys, values)
-    with working_on(keys, "compact") as gpu, functions.compiling("keep", keys.dtype):
+    fault = "keep raised an exception"
+    with working_on(keys, "compact") as gpu, functions.compiling("keep", keys.dtype), _reporting(fault):
         arguments = contiguous(keys), functions.predicate(keep), contiguous(values)
         if not len(keys):
             kept = keys.copy(), _copy(values)
@@ -66,7 +76,8 @@ def split(keys: Array, bucket_ids: Array, buckets: int, values: Array | None = N
     check_beside(keys, "bucket ids", bucket_ids)
     check_values(keys, values)
     buckets = check_buckets(buckets)
-    with working_on(keys, "split") as gpu:
+    fault = f"the bucket id is out of range (0 to {buckets - 1:,})"
+    with working_on(keys, "split") as gpu, _reporting(fault):
         if not len(keys):
             return _no_rows(keys, buckets, values)
         bucket_ids = contiguous(bucket_ids)
@@ -83,7 +94,8 @@ def multisplit(
     _check_function_keys(keys)
     check_values(keys, values)
     buckets = check_buckets(buckets)
-    with working_on(keys, "split") as gpu, functions.compiling("bucket_of", keys.dtype):
+    fault = f"bucket_of returned an id out of range (0 to {buckets - 1:,}), or raised an exception"
+    with working_on(keys, "split") as gpu, functions.compiling("bucket_of", keys.dtype), _reporting(fault):
         arguments = contiguous(keys), functions.bucket_function(bucket_of), buckets, contiguous(values)
         if not len(keys):
             return _no_rows(keys, buckets, values)

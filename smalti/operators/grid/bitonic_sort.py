@@ -23,7 +23,9 @@ from smalti.operators.grid.launch import (
     GridKernel,
     Workspace,
     bits_type,
+    buffer_of,
     ceil_divide,
+    size_of,
 )
 from smalti.operators.targets import Array
 from smalti.operators.targets.block_intrinsics import (
@@ -124,15 +126,14 @@ def bitonic_kernel(code_of: CodeOf, key_size: int, value_size: int) -> GridKerne
 
 def bitonic_sort(
     target: CudaTarget,
-    source: Buffer,
+    keys: Array,
+    values: Array | None,
     output: Buffer,
-    rows: int,
-    dtype: np.dtype,
-    value_size: int,
     descending: bool,
     scratch: Array | None,
 ) -> None:
     """This never waits for the GPU."""
+    source, rows, dtype, value_size = buffer_of(keys, values), len(keys), keys.dtype, size_of(values)
     kernel = bitonic_kernel(code_function_for(dtype), dtype.itemsize, value_size)
     tiles, flip = ceil_divide(rows, _TILE_ROWS), flip_of(dtype, descending)
     runs = [0, *(_TILE_ROWS << merge for merge in range((tiles - 1).bit_length()))]

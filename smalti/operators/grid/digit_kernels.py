@@ -47,8 +47,8 @@ Order = tuple[int, int]  # two words for `code_of`
 CodeOf = Callable[[Any, Order], Any]  # a row's lead column to the uint64 that digits are cut from
 
 DIGIT_BITS = 8
-COUNT_THREADS, COUNT_ITEMS, COUNT_RESIDENT = 256, 8, 8
-COUNT_ROWS = COUNT_THREADS * COUNT_ITEMS  # every tile is a multiple of this
+_COUNT_THREADS, _COUNT_ITEMS, _COUNT_RESIDENT = 256, 8, 8
+COUNT_ROWS = _COUNT_THREADS * _COUNT_ITEMS  # every tile is a multiple of this
 _SCAN_THREADS, _GROUPS_A_THREAD = 1024, 4
 MOST_GROUPS = _SCAN_THREADS * _GROUPS_A_THREAD
 
@@ -88,7 +88,7 @@ def histogram_kernel(code_of: CodeOf, lead_type: Any, bits: int, checks_codes: b
 
     def count_item(step: int, stray: int, state: Any) -> Any:
         held, holding, digit, limit = state
-        item = COUNT_ITEMS - 1 - step  # backwards, to end on the first stray
+        item = _COUNT_ITEMS - 1 - step  # backwards, to end on the first stray
         if holds(holding, item):
             count_in(shared_at(0, np.uint32), digit_of(held[item], digit))
             if checks_codes and code_of(held[item], digit[0]) >= np.uint64(limit):
@@ -98,11 +98,11 @@ def histogram_kernel(code_of: CodeOf, lead_type: Any, bits: int, checks_codes: b
     def count_rows(leads: Pointer, rows: int, is_full: bool, digit: Any, limit: int) -> Any:
         """Returns the first of this thread's rows whose code reaches the limit, or -1."""
         held, holding = (
-            registers(COUNT_ITEMS, lead_type),
-            held_by_block(COUNT_THREADS, COUNT_ITEMS, rows, is_full),
+            registers(_COUNT_ITEMS, lead_type),
+            held_by_block(_COUNT_THREADS, _COUNT_ITEMS, rows, is_full),
         )
         load_items(leads, holding, held)
-        return unrolled(COUNT_ITEMS, count_item, np.int32(-1), (held, holding, digit, limit))
+        return unrolled(_COUNT_ITEMS, count_item, np.int32(-1), (held, holding, digit, limit))
 
     def count_group(
         worker: int, lead: int, rows: int, group_tiles: int, flip: int, base: int, shift: int,
@@ -128,7 +128,7 @@ def histogram_kernel(code_of: CodeOf, lead_type: Any, bits: int, checks_codes: b
         if thread_index() < buckets:
             atomic_add(pointer_to(totals, np.uint32), thread_index(), counts[thread_index()])
 
-    return GridKernel(count_group, COUNT_THREADS, COUNT_RESIDENT, 4 * buckets)
+    return GridKernel(count_group, _COUNT_THREADS, _COUNT_RESIDENT, 4 * buckets)
 
 
 def _scan_bucket(

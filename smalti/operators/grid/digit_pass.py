@@ -23,7 +23,6 @@ from smalti.operators.grid.launch import Workspace, ceil_divide
 from smalti.operators.targets.cuda import CudaTarget
 
 _FEW_BITS = 5
-FORCE = None
 
 
 @lru_cache(256)
@@ -33,15 +32,13 @@ def tile_shape(kind: PassKind, shared_bytes: int) -> TileShape:
     With few buckets, small blocks overlap each other's waits. With many, a pass is limited by its writes,
     and the largest tile gives each bucket the longest run.
     """
-    if FORCE:
-        return TileShape(*FORCE)
     row_bytes = np.dtype(kind.lead_type).itemsize + sum(kind.carried_sizes)
     if kind.bits <= _FEW_BITS:
         shapes = [(256, 32, 3)] if row_bytes <= 4 else []
-        shapes += [(256, 16, 3), (256, 8, 3)]
+        shapes += [(256, 32, 2), (256, 16, 2)]
     else:
-        shapes = [(512, 24, 2)] if row_bytes <= 4 else []
-        shapes += [(1024, items, 1) for items in (16, 12, 8, 4)]
+        shapes = [(384, 32, 2)] if row_bytes <= 4 else []
+        shapes += [(512, items, 1) for items in (32, 24, 16, 8)]
     for threads, items, resident in shapes:
         if (
             resident * (scatter_header_bytes(threads, kind.bits) + threads * items * row_bytes)

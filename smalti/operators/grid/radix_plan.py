@@ -8,8 +8,10 @@ import numpy as np
 
 from smalti.operators.block.reorder import held_by_block, load_items
 from smalti.operators.grid.digit_kernels import DIGIT_BITS, CodeOf
+from smalti.operators.grid.key_order import code_function_for
 from smalti.operators.grid.launch import UNSIGNED, GridKernel, Workspace, ceil_divide
 from smalti.operators.grid.radix_finish import LONGEST_PLANNED_RUN, MOST_PLANNED_TIES
+from smalti.operators.targets import Array
 from smalti.operators.targets.block_intrinsics import block_index, registers, thread_index
 from smalti.operators.targets.cuda import CudaTarget
 from smalti.operators.targets.intrinsics import (
@@ -39,6 +41,10 @@ class Plan(NamedTuple):
     shifts: list[int]  # of every digit that can differ, lowest first
     top_digits: int = 0  # if not zero, sort by only this many, and finish in shared memory
     run: float = 0  # how many keys a key is expected to share those digits with
+
+    @property
+    def passes(self) -> int:
+        return self.top_digits or len(self.shifts)
 
 
 def _either(left: int, right: int) -> int:
@@ -92,16 +98,16 @@ def survey_kernel(code_of: CodeOf, key_size: int) -> GridKernel:
 
 
 def make_plan(
-    target: CudaTarget, workspace: Workspace, survey_at: int, code_of: CodeOf, keys: int, key_size: int,
-    rows: int, flip: int, can_finish: bool,
-) -> Plan:  # fmt: skip
+    target: CudaTarget, workspace: Workspace, survey_at: int, keys: Array, flip: int, can_finish: bool
+) -> Plan:
+    rows, key_size = len(keys), keys.itemsize
     sample_count = min(max(math.isqrt(rows) // 3, _THREADS), _MOST_SAMPLES)
 
     def survey(block_rows: int) -> np.ndarray:
         blocks = max(ceil_divide(sample_count, _THREADS), ceil_divide(rows, block_rows) if block_rows else 0)
         workspace.clear(survey_at, 8 * _SAMPLES)
-        kernel = survey_kernel(code_of, key_size)
-        kernel.launch(target, blocks, keys, rows, flip, sample_count, block_rows, survey_at)
+        kernel = survey_kernel(code_function_for(keys.dtype), key_size)
+        kernel.launch(target, blocks, keys.data.ptr, rows, flip, sample_count, block_rows, survey_at)
         return workspace.read(survey_at, _SAMPLES + sample_count, np.uint64)
 
     if rows * key_size >= _SAMPLE_FIRST_BYTES:

@@ -12,7 +12,7 @@ from smalti.operators.grid import radix_finish
 from smalti.operators.grid.digit_kernels import PassKind
 from smalti.operators.grid.digit_pass import DigitPasses, table_sizes
 from smalti.operators.grid.key_order import code_function_for, flip_of
-from smalti.operators.grid.launch import UNSIGNED, Buffer, Workspace, as_word, ceil_divide
+from smalti.operators.grid.launch import UNSIGNED, Buffer, Workspace, as_word, buffer_of, ceil_divide, size_of
 from smalti.operators.grid.radix_plan import SURVEY_BYTES, Plan, make_plan
 from smalti.operators.targets import Array
 from smalti.operators.targets.cuda import CudaTarget
@@ -28,48 +28,25 @@ def workspace_sizes(target: CudaTarget, rows: int, dtype: np.dtype, value_size: 
     return [*tables, SURVEY_BYTES, window_table, window_table, rows * dtype.itemsize, rows * value_size]
 
 
-def radix_sort(
-    target: CudaTarget,
-    source: Buffer,
-    output: Buffer,
-    rows: int,
-    dtype: np.dtype,
-    value_size: int,
-    descending: bool,
-    scratch: Array | None,
-) -> None:
-    _RadixSort(target, rows, dtype, value_size, descending, scratch).run(source, output)
+class RadixSort:
+    """Making one surveys the keys and settles the `plan`."""
 
-
-class _RadixSort:
     def __init__(
-        self,
-        target: CudaTarget,
-        rows: int,
-        dtype: np.dtype,
-        value_size: int,
-        descending: bool,
-        scratch: Array | None,
+        self, target: CudaTarget, keys: Array, values: Array | None, descending: bool, scratch: Array | None
     ) -> None:
-        self.target, self.rows, self.key_size, self.value_size = target, rows, dtype.itemsize, value_size
-        self.kind, self.flip = _pass_kind(dtype, value_size), flip_of(dtype, descending)
-        self.workspace = Workspace(target, workspace_sizes(target, rows, dtype, value_size), scratch)
-        self.survey, self.bounds, self.left = self.workspace.addresses[3:6]
+        self.target, self.source = target, buffer_of(keys, values)
+        self.rows, self.key_size, self.value_size = len(keys), keys.itemsize, size_of(values)
+        self.kind, self.flip = _pass_kind(keys.dtype, self.value_size), flip_of(keys.dtype, descending)
+        sizes = workspace_sizes(target, self.rows, keys.dtype, self.value_size)
+        self.workspace = Workspace(target, sizes, scratch)
+        survey, self.bounds, self.left = self.workspace.addresses[3:6]
         self.spare = Buffer(*self.workspace.addresses[6:])
-        self.finish_kernel = radix_finish.finish_kernel(self.kind.code_of, self.key_size, value_size)
+        self.finish_kernel = radix_finish.finish_kernel(self.kind.code_of, self.key_size, self.value_size)
+        can_finish = self.finish_kernel.shared_bytes <= target.shared_bytes
+        self.plan = make_plan(target, self.workspace, survey, keys, self.flip, can_finish)
 
-    def run(self, source: Buffer, output: Buffer) -> None:
-        plan = make_plan(
-            self.target,
-            self.workspace,
-            self.survey,
-            self.kind.code_of,
-            source.keys,
-            self.key_size,
-            self.rows,
-            self.flip,
-            can_finish=self.finish_kernel.shared_bytes <= self.target.shared_bytes,
-        )
+    def run(self, output: Buffer) -> None:
+        plan, source = self.plan, self.source
         passes = DigitPasses(self.target, self.kind, self.workspace, (self.flip, as_word(plan.base)))
         if plan.top_digits:
             _sort_by(passes, plan.shifts[-plan.top_digits :], self.rows, source, output, self.spare)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from smalti.operators.arrays import stray_bucket
 from smalti.operators.block.search import search
+from smalti.operators.functions import RowWithoutResult
 from smalti.operators.grid.digit_kernels import DIGIT_BITS, CodeOf, Order, PassKind
 from smalti.operators.grid.digit_pass import DigitPasses, table_sizes
 from smalti.operators.grid.launch import GridKernel, Workspace, ceil_divide, empty_like, size_of
@@ -82,7 +82,7 @@ def _partition(
         written, unused = unused, written
     passes.scatter(sources, written, (offsets.data.ptr, buckets + 1 if is_single else 0))
     if (stray := passes.first_stray_row()) is not None:
-        raise stray_bucket(stray, buckets)
+        raise RowWithoutResult(stray)
 
     for index in range(1, pass_count):
         passes.count(written[0], rows, index * bits, buckets)

@@ -128,6 +128,11 @@ def unrolled(count: Number, step: Callable[[int, Any, Any], Any], total: Any, st
     """`for n in range(count): total = step(n, total, state)`, written out. `count` must be a constant."""
 
 
+@per_target
+def call_or(function: Callable[[Any], int], argument: Any, fallback: int) -> int:
+    """The int64 that a function returns, or `fallback` if it raises. A GPU thread would stop unnoticed."""
+
+
 # Sharing out the work
 
 

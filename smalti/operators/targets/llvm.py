@@ -167,6 +167,27 @@ def unrolled(typing: Any, count: Any, step: Any, total: Any, state: Any) -> Lowe
     return total(count, step, total, state), emit
 
 
+@intrinsic
+def call_or(typing: Any, function: Any, argument: Any, fallback: Any) -> Lowering:
+    call = typing.resolve_function_type(function, (argument,), {})
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        # Numba passes an exception on by returning a status, so a function in between can stop it.
+        convention = (context.fndesc if on_gpu(builder) else context).call_conv
+        shape = types.int64, [argument]
+        name = builder.module.get_unique_name(f"{builder.function.name}_guarded")
+        guarded = ir.Function(builder.module, convention.get_function_type(*shape), name)
+        guarded.linkage = "internal"
+        guarded.attributes.add("alwaysinline")
+        inner = ir.IRBuilder(guarded.append_basic_block())
+        given = convention.decode_arguments(inner, [argument], guarded)
+        convention.return_value(inner, context.get_function(function, call)(inner, given))
+        status, result = convention.call_function(builder, guarded, *shape, [arguments[1]])
+        return builder.select(status.is_error, arguments[2], result)
+
+    return types.int64(function, argument, types.int64), emit
+
+
 def numba_types(signature: tuple[str, ...]) -> tuple[Any, ...]:
     scalars = [from_dtype(np.dtype(name.removesuffix("*"))) for name in signature]
     return tuple(
