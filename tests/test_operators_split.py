@@ -163,3 +163,7 @@ def test_bad_arguments(target):
     for message, call in calls.items():
         with pytest.raises(smalti.Error, match=message):
             call()
+
+
+def test_a_function_that_belongs_to_no_module():
+    assert list(compact(np.arange(5), eval("lambda key: key > 2", {}))) == [3, 4]

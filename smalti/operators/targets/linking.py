@@ -134,7 +134,7 @@ class Linker:
         # A caller's function may read a global that has changed since it was last compiled.
         version = (
             ""
-            if function.__module__.startswith("smalti.") and not function.__closure__
+            if (function.__module__ or "").startswith("smalti.") and not function.__closure__
             else fingerprint(function)
         )
         if self._jitted.get(function, (None,))[0] != version:
