@@ -67,7 +67,28 @@ def _options(*options: Callable[[Command], Command]) -> Callable[[Command], Comm
 
 _PATH = click.Path(path_type=Path, readable=False)
 _SCALE = click.FloatRange(0, min_open=True)
-_devices = click.option("--devices", default="auto", metavar="D", help="auto, cpu, gpu or gpu:N.")
+_devices = click.option(
+    "--devices",
+    default="auto",
+    metavar="D",
+    help="auto, cpu, gpu, gpu:0,gpu:1 or gpu:0,cpu; gpu:0*4 is logical.",
+)
+_connection_options = _options(
+    _devices,
+    click.option(
+        "--cache-size", metavar="SIZE", help="For each device, such as 8GB.  [default: what is free]"
+    ),
+    click.option("--cache-policy", type=click.Choice(["semantic", "lru", "lfu", "lru2"]), default="semantic"),
+    click.option(
+        "--join-strategy",
+        type=click.Choice(["auto", "replicate", "broadcast", "shuffle", "copartition"]),
+        default="auto",
+    ),
+    click.option(
+        "--working-memory", metavar="SIZE", help="For each device's hash tables, buffers and sorts."
+    ),
+)
+_CONNECTION_NAMES = ("devices", "cache_size", "cache_policy", "join_strategy", "working_memory")
 _repeat = click.option("--repeat", type=click.IntRange(1), default=5, help="Timed runs after the first.")
 _report_format = click.option(
     "--format", "output_format", type=click.Choice(["table", "json"]), default="table"
@@ -76,7 +97,7 @@ _suite_options = _options(
     click.argument("names", nargs=-1, metavar="[QUERY]..."),
     click.option("--sf", type=_SCALE, metavar="N", help="Generate data at this scale factor.  [default: 1]"),
     click.option("--data", type=_PATH, help="Read the tables from this folder instead."),
-    _devices,
+    _connection_options,
     _repeat,
     _report_format,
 )
@@ -92,7 +113,7 @@ _query_options = _options(
         required=True,
         help="A folder of tables, or one file. Repeatable.",
     ),
-    _devices,
+    _connection_options,
 )
 
 
@@ -103,8 +124,9 @@ def _run_suite(sf: float | None, output_format: str, answer_rows: int | None, **
     from smalti.display.terminal import progress_bars
     from smalti.queries.runner import Settings, run_suite
 
+    connection = {name: settings.pop(name) for name in _CONNECTION_NAMES}
     with progress_bars() as progress:
-        report = run_suite(Settings(scale_factor=sf or 1, **settings), progress)
+        report = run_suite(Settings(scale_factor=sf or 1, connection=connection, **settings), progress)
     print_report(report, output_format, answer_rows)
     if differences := report.differences():
         raise Error("\n".join(differences))
@@ -174,12 +196,12 @@ def _read_query(query: str | None, file: TextIO | None) -> str:
 
 
 @contextmanager
-def _database(paths: tuple[Path, ...], devices: str) -> Iterator["Database"]:
+def _database(paths: tuple[Path, ...], connection: dict[str, Any]) -> Iterator["Database"]:
     from smalti.database import Database, open_session
     from smalti.display.terminal import progress_bars
     from smalti.inputs import open_paths
 
-    with progress_bars() as progress, Database(open_session(devices, progress=progress)) as database:
+    with progress_bars() as progress, Database(open_session(**connection, progress=progress)) as database:
         for name, source in open_paths(paths).items():
             database.load(name, source)
         yield database
@@ -196,16 +218,16 @@ def sql(
     query: str | None,
     file: TextIO | None,
     data: tuple[Path, ...],
-    devices: str,
     output_format: str | None,
     out: Path | None,
     max_rows: int,
+    **connection: Any,
 ) -> None:
     """Run a query on files."""
     text = _read_query(query, file)
     from smalti.display.results import print_result, save_result
 
-    with _database(data, devices) as database:
+    with _database(data, connection) as database:
         result = database.sql(text).to_arrow()
     if out:
         save_result(result, output_format, out)
@@ -218,13 +240,18 @@ def sql(
 @click.option("--analyze", is_flag=True, help="Run the query, and add what was measured.")
 @click.option("--kernel", is_flag=True, help="Add the generated kernels.")
 def explain(
-    query: str | None, file: TextIO | None, data: tuple[Path, ...], devices: str, analyze: bool, kernel: bool
+    query: str | None,
+    file: TextIO | None,
+    data: tuple[Path, ...],
+    analyze: bool,
+    kernel: bool,
+    **connection: Any,
 ) -> None:
     """Show how a query runs."""
     text = _read_query(query, file)
     from smalti.display.terminal import say
 
-    with _database(data, devices) as database:
+    with _database(data, connection) as database:
         plan = database.explain(text, analyze=analyze, kernel=kernel)
     say(plan)
 

@@ -2,12 +2,14 @@
 
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 
 import pyarrow as pa
 
-from smalti.engine.result import Result
+from smalti.engine.caching.policies import CachePolicy
+from smalti.engine.devices.choice import Size
+from smalti.engine.result import MemoryUse, Result
 from smalti.engine.session import Parameters, Session
 from smalti.errors import DataError, QueryError
 from smalti.inputs import open_folder, open_table
@@ -17,12 +19,22 @@ from smalti.ssb_data.spellings import respell
 Answer = TypeVar("Answer")
 
 
-def connect(*, devices: str = "auto", segment_rows: int = 2**20) -> "Database":
-    """An empty database in memory, on "cpu", "gpu" or "gpu:N". "auto" takes the GPU if it can be used."""
-    return Database(open_session(devices, segment_rows=segment_rows))
+def connect(
+    *,
+    devices: str = "auto",
+    cache_size: Size = None,
+    cache_policy: str | CachePolicy = "semantic",
+    join_strategy: str = "auto",
+    working_memory: Size = None,
+    segment_rows: int = 2**20,
+) -> "Database":
+    """An empty database in memory. `cache_size` and `working_memory` are budgets for each device."""
+    budgets: dict[str, Any] = {"cache_size": cache_size, "working_memory": working_memory}
+    choices = {"cache_policy": cache_policy, "join_strategy": join_strategy, "segment_rows": segment_rows}
+    return Database(open_session(devices, **budgets, **choices))
 
 
-def open_session(devices: str, **options: Any) -> Session:
+def open_session(devices: str = "auto", **options: Any) -> Session:
     session = Session(devices, **options)
     if devices == "auto" and (advice := missing_extra()):
         warnings.warn(f"running on the CPU: {advice}", stacklevel=3)
@@ -60,6 +72,17 @@ class Database:
     ) -> str:
         """The query's plan. `analyze` runs it and adds measurements; `kernel` adds the generated code."""
         return self._ask(self._session.explain, query, parameters, analyze, kernel)
+
+    def pin(self, table: str, columns: Sequence[str] | None = None) -> None:
+        """Bring columns, or all of a table's, into the devices' caches and keep them there."""
+        self._session.set_pinned(table, columns, True)
+
+    def unpin(self, table: str, columns: Sequence[str] | None = None) -> None:
+        self._session.set_pinned(table, columns, False)
+
+    def memory(self) -> dict[str, MemoryUse]:
+        """Each device's budgets, and how much of them it has taken."""
+        return self._session.memory()
 
     def close(self) -> None:
         """Free the tables and the device's memory."""

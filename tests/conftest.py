@@ -15,3 +15,9 @@ def device(request):
 @pytest.fixture(scope="session")
 def target(device):
     return cuda_target(0) if device == "gpu" else cpu_target()
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--every-setup", action="store_true", help="run each SQL test on every set-up of devices"
+    )

@@ -23,14 +23,17 @@ CRAMPED = {
     "spare_rows": 0,
     "host_sort_rows": 0,
     "prefix_rows": 64,
+    "gather_rows": 16,
+    "hybrid_bytes": 0,
+    "cpu_patience": float("inf"),
 }
 
 
 class Pair:
-    def __init__(self, device, tables, cramped=False, segment_rows=1024):
-        self.session = Session(device, segment_rows)
-        if cramped:
-            self.session.device.tuning = replace(self.session.device.tuning, **CRAMPED)
+    def __init__(self, device, tables, cramped=False, segment_rows=1024, tuning=None, **options):
+        self.session = Session(device, segment_rows, **options)
+        for each in self.session.devices:
+            each.tuning = replace(each.tuning, **((CRAMPED if cramped else {}) | (tuning or {})))
         self.session.add_tables({name: ArrowSource(table) for name, table in tables.items()})
         self.duckdb = connect_duckdb(1)
         for name, table in tables.items():
@@ -49,3 +52,28 @@ class Pair:
             verdict = compare(self.duckdb, query, answer, parameters, expected=expected)
             assert verdict.outcome is not Outcome.DIFFERENT, f"{run}: {verdict.difference}\n{query}"
         return answer
+
+
+def setups(device):
+    """Ways of running on several devices or in little memory, as options for `Pair`."""
+    several, beside_cpu = ("gpu:0*3", "gpu:0,cpu") if device == "gpu" else ("cpu*3", "cpu*2,cpu")
+    return {
+        "auto": {"device": several},
+        "replicate": {
+            "device": several,
+            "join_strategy": "replicate",
+            "cache_size": 20_000,
+            "cache_policy": "lru",
+        },
+        "broadcast": {"device": several, "join_strategy": "broadcast", "cache_size": 0, "cramped": True},
+        "shuffle": {
+            "device": several,
+            "join_strategy": "shuffle",
+            "cramped": True,
+            "tuning": {"late_reading": 99},
+        },
+        "copartition": {"device": several, "join_strategy": "copartition", "cache_size": 30_000},
+        "hybrid": {"device": beside_cpu, "cache_size": 6_000, "cramped": True},
+        "passes": {"device": device, "working_memory": 2**16},
+        "devices and passes": {"device": several, "working_memory": 2**17, "tuning": {"least_passes": 2}},
+    }

@@ -33,11 +33,11 @@ class AlsoForCuda(CpuTarget):
 @pytest.fixture(scope="module")
 def pair():
     pair = Pair("cpu", shop.tables(), cramped=True)
-    pair.session.device.target = AlsoForCuda()
+    pair.session.devices[0].target = AlsoForCuda()
     return pair
 
 
 @pytest.mark.parametrize("query", CASES)
 def test_query_compiles(pair, query):
     pair.check(query)
-    assert all(cubin.startswith(b"\x7fELF") for cubin in pair.session.device.target.cubins.values())
+    assert all(cubin.startswith(b"\x7fELF") for cubin in pair.session.devices[0].target.cubins.values())

@@ -1,84 +1,139 @@
-"""A connection's tables, its device, and the plans that it keeps."""
+"""A connection's tables, its devices, and the plans that it keeps."""
 
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from time import perf_counter
 from typing import TypeVar
 
-import pyarrow as pa
-
+from smalti.engine.caching.placement import Placement
+from smalti.engine.caching.policies import CachePolicy
+from smalti.engine.devices.choice import Size, describe, open_devices
+from smalti.engine.devices.device import HOST_BYTES
 from smalti.engine.plan.estimates import Estimates
-from smalti.engine.plan.nodes import Query
-from smalti.engine.plan.rewrite import optimise
-from smalti.engine.result import Result
+from smalti.engine.result import MemoryUse, Result
 from smalti.engine.runtime.deliver import deliver
-from smalti.engine.runtime.device import open_device
-from smalti.engine.runtime.run import Replay, Report, Run
+from smalti.engine.runtime.measuring import describe_part
+from smalti.engine.runtime.prepared import Answer, Prepared
+from smalti.engine.runtime.run import Run
+from smalti.engine.runtime.strategies import STRATEGIES
 from smalti.engine.sql import bind
 from smalti.engine.storage.source import Source
 from smalti.engine.storage.table import Progress, Table
-from smalti.errors import DeviceError, Error, QueryError
+from smalti.engine.types import from_arrow
+from smalti.errors import DataError, DeviceError, Error, QueryError
 from smalti.operators.targets.intrinsics import TILE_ROWS
 
 Parameters = Sequence[object] | Mapping[str, object] | None
 T = TypeVar("T")
 
 _KEPT_PLANS = 256
-
-
-@dataclass
-class _Plan:
-    query: Query
-    estimates: Estimates
-    replay: Replay | None = None
+_KEPT_HOST_BYTES = HOST_BYTES // 8  # of working memory, between queries
 
 
 class Session:
     """Threads may share a session; their queries take turns."""
 
     def __init__(
-        self, devices: str = "auto", segment_rows: int = 2**20, progress: Progress | None = None
+        self,
+        devices: str = "auto",
+        segment_rows: int = 2**20,
+        progress: Progress | None = None,
+        *,
+        cache_size: Size = None,
+        cache_policy: str | CachePolicy = "semantic",
+        join_strategy: str = "auto",
+        working_memory: Size = None,
     ) -> None:
         if not isinstance(segment_rows, int) or not 0 < segment_rows <= 2**40 or segment_rows % TILE_ROWS:
             raise Error(f"segment_rows must be a positive multiple of {TILE_ROWS}, not {segment_rows!r}")
-        self.device = open_device(devices)
+        if join_strategy not in STRATEGIES:
+            raise Error(f"join_strategy must be one of {', '.join(STRATEGIES)}, not {join_strategy!r}")
+        self.devices = open_devices(devices, cache_size, working_memory)
+        self.description = describe(self.devices)
+        self.placement = Placement(self.devices, cache_policy)
         self.tables: dict[str, Table] = {}
+        self._targets = list({id(device.target): device.target for device in self.devices}.values())
+        self._join_strategy = join_strategy
         self._segment_rows = segment_rows
         self._progress = progress
-        self._plans: OrderedDict[object, _Plan] = OrderedDict()
+        self._plans: OrderedDict[object, Prepared] = OrderedDict()
         self._lock = threading.RLock()
         self._closed = False
 
     def add_tables(self, sources: Mapping[str, Source]) -> None:
-        tables = {
-            name.casefold(): Table(name, source, self._segment_rows, self._progress)
-            for name, source in sources.items()
-        }
-        with self._lock:
-            self._check_open()
-            self.tables.update(tables)
+        self.share_tables(
+            Table(name, source, self._segment_rows, self._progress) for name, source in sources.items()
+        )
+
+    def share_tables(self, tables: Iterable[Table]) -> None:
+        """Add tables that another session may have too, so that they are packed only once."""
+        named = {table.name.casefold(): table for table in tables}
+
+        def add() -> None:
+            self.tables.update(named)
             self._plans.clear()
+            self._forget_unused_tables()
+
+        self._exclusively(add)
 
     def load_columns(self, queries: Iterable[str]) -> None:
-        """Pack every column that some queries read, and place it on the device."""
+        """Pack every column that some queries read, and cache those that fit."""
 
         def load() -> None:
+            names: dict[Table, dict[str, None]] = {}
             for text in texts:
                 for column, scan in Estimates(bind(text, None, self.tables).root).scans.items():
-                    for plane in scan.table.column(column.name).planes:
-                        self.device.resident(plane.words)
+                    names.setdefault(scan.table, {})[column.name] = None
+            for table, columns in names.items():
+                self.placement.load(table, list(columns))
 
         texts = list(queries)
-        self._on_device(load)
+        self._exclusively(load)
+
+    def set_pinned(self, table_name: str, columns: Sequence[str] | None, pinned: bool) -> None:
+        def change() -> None:
+            table, names = self._stored_columns(table_name, columns)
+            if pinned:
+                self.placement.load(table, names, pin=True)
+            else:
+                self.placement.set_pinned(table, names, False)
+
+        self._exclusively(change)
+
+    def _stored_columns(self, table_name: str, columns: Sequence[str] | None) -> tuple[Table, list[str]]:
+        table = self.tables.get(str(table_name).casefold())
+        if table is None:
+            raise DataError(f"there is no table {table_name!r}")
+        readable = {field.name.casefold(): field.name for field in table.schema if from_arrow(field.type)}
+        wanted = list(readable) if columns is None else [columns] if isinstance(columns, str) else columns
+        if unknown := [name for name in wanted if str(name).casefold() not in readable]:
+            raise DataError(f"{table.name} has no column {unknown[0]!r} that queries can read")
+        return table, [readable[name.casefold()] for name in wanted]
+
+    def memory(self) -> dict[str, MemoryUse]:
+        with self._lock:
+            slots = {device: cache.slots for device, cache in self.placement.caches.items()}
+            return {
+                device.name: MemoryUse(
+                    cache_size=device.cache_bytes,
+                    cached=slots[device].used_bytes + slots[device].lent_bytes if device in slots else 0,
+                    cache_reserved=slots[device].reserved_bytes if device in slots else 0,
+                    working_memory=device.working_bytes,
+                    working_reserved=sum(
+                        arena.reserved_bytes for arena in device.arenas if arena is not device.spill
+                    ),
+                    spilled=device.spill.reserved_bytes,
+                )
+                for device in self.devices
+            }
 
     def sql(self, text: str, parameters: Parameters = None) -> Result:
-        start, target = perf_counter(), self.device.target
-        compiled = target.kernels_compiled
-        table = self._on_device(lambda: self._answer(self._plan(text, parameters)))
+        start, compiled = perf_counter(), self._kernels_compiled()
+        answer, _ = self._exclusively(lambda: self._answer(self._plan(text, parameters)))
+        compiled = self._kernels_compiled() - compiled
         return Result(
-            table, self.device.description, perf_counter() - start, target.kernels_compiled - compiled
+            answer.table, self.description, perf_counter() - start, compiled, answer.measurements.pipelines
         )
 
     def explain(
@@ -86,86 +141,99 @@ class Session:
     ) -> str:
         """The pipelines, in order. Only `analyze` runs them, for their real counts and times."""
 
-        def report() -> list[Report]:
+        def trace() -> tuple[Answer | None, Run]:
             plan = self._plan(text, parameters)
             if analyze:
                 self._answer(plan)  # so that loading and compiling stay out of the times
-            run = Run(self.device, plan.estimates, dry=not analyze, timed=analyze)
+                return self._answer(plan)
+            run = plan.start(dry=True)
             deliver(run, plan.query)
-            return run.reports
+            return None, run
 
-        lines = [f"device: {self.device.description}"]
-        for number, each in enumerate(self._on_device(report), 1):
-            lines.append(
-                f"{number}. {each.title}"
-                + ("" if each.seconds is None else f"  [{each.seconds * 1e3:.3f} ms]")
-            )
-            lines += [f"     {note}" for note in each.notes]
-            lines += ["", each.source, ""] if kernel and each.source else []
+        answer, run = self._exclusively(trace)
+        lines = [f"device: {self.description}"]
+        for number, report in enumerate(run.reports, 1):
+            parts = [part for part in run.parts if part.report is report]
+            measured = [describe_part(answer.measurements.of_part(part)) for part in parts] if answer else []
+            lines += [f"{number}. {report.title}", *(f"     {note}" for note in report.notes + measured)]
+            lines += ["", report.source, ""] if kernel and report.source else []
         return "\n".join(lines)
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
-            self.tables.clear()
-            self._plans.clear()
-            self.device.release()
+            if not self._closed:
+                self._closed = True
+                self.tables.clear()
+                self._plans.clear()
+                self._forget_unused_tables()
+                self._free_devices()
 
-    def _check_open(self) -> None:
-        if self._closed:
-            raise Error("the connection is closed")
+    def _kernels_compiled(self) -> int:
+        return sum([target.kernels_compiled for target in self._targets])
 
-    def _plan(self, text: str, parameters: Parameters) -> _Plan:
+    def _plan(self, text: str, parameters: Parameters) -> Prepared:
         if not isinstance(text, str):
             raise QueryError(f"a query must be a str, not {type(text).__name__}")
         key = text if parameters is None else (text, _identity(parameters))
         plan = self._plans.get(key)
         if plan is None:
-            query = bind(text, parameters, self.tables)
-            estimates = Estimates(query.root)
-            plan = self._plans[key] = _Plan(optimise(query, estimates), estimates)
+            plan = self._plans[key] = Prepared(
+                bind(text, parameters, self.tables), self.devices, self.placement, self._join_strategy
+            )
             if len(self._plans) > _KEPT_PLANS:
                 self._plans.popitem(last=False)
+                self._forget_unused_tables()
         self._plans.move_to_end(key)
         return plan
 
-    def _answer(self, plan: _Plan) -> pa.Table:
-        if plan.replay is not None:
-            return plan.replay()
-        run = Run(self.device, plan.estimates)
-        result = deliver(run, plan.query)
-        self.device.synchronise()
-        table = result()
-        if self.device.arena.oversized:
-            self._forget_replays()
-            self.device.arena.release()
-        elif run.repeatable:
-            plan.replay = Replay(self.device, run.steps, result)
-        return table
+    def _answer(self, plan: Prepared) -> tuple[Answer, Run]:
+        answer, run = plan.answer(self._make_room)
+        if not answer.measurements.replayed and self._host_working_bytes() > _KEPT_HOST_BYTES:
+            self._free_working_memory()
+        return answer, run
 
-    def _forget_replays(self) -> None:
+    def _host_working_bytes(self) -> int:
+        return sum(
+            arena.reserved_bytes
+            for device in self.devices
+            for arena in device.arenas
+            if device.kind == "cpu" or arena is device.spill
+        )
+
+    def _make_room(self) -> None:
+        if any(arena.fragmented for device in self.devices for arena in device.arenas):
+            self._free_working_memory()
+
+    def _forget_unused_tables(self) -> None:
+        scanned = {scan.table for plan in self._plans.values() for scan in plan.estimates.scans.values()}
+        self.placement.keep_only(scanned.union(self.tables.values()))
+
+    def _exclusively(self, work: Callable[[], T]) -> T:
+        with self._lock:
+            if self._closed:
+                raise Error("the connection is closed")
+            for _ in range(2):
+                try:
+                    return work()
+                except MemoryError as error:  # what earlier queries left may be all that is in the way
+                    cause = str(error)
+                except KeyboardInterrupt:
+                    for device in self.devices:
+                        device.synchronise()
+                    raise
+                self._free_devices()
+            raise DeviceError(f"not enough memory on {self.description} for this query: {cause}")
+
+    def _free_working_memory(self) -> None:
         for plan in self._plans.values():
             plan.replay = None
+        for device in self.devices:
+            device.synchronise()
+            device.release()
 
-    def _on_device(self, work: Callable[[], T]) -> T:
-        with self._lock, self.device.active():
-            self._check_open()
-            try:
-                return work()
-            except MemoryError:
-                pass
-            # What earlier queries left on the device may be all that is in the way.
-            self._free_device()
-            try:
-                return work()
-            except MemoryError as error:
-                cause = str(error)
-            self._free_device()
-            raise DeviceError(f"not enough memory on {self.device.description} for this query: {cause}")
-
-    def _free_device(self) -> None:
-        self._forget_replays()
-        self.device.release()
+    def _free_devices(self) -> None:
+        self.placement.empty_caches()
+        self._free_working_memory()
 
 
 def _identity(parameters: Parameters) -> object:

@@ -34,7 +34,7 @@ class Settings:
     names: Sequence[str] = ()  # none means all
     scale_factor: float = 1
     data: Path | None = None  # read instead of generating
-    devices: str = "auto"
+    connection: Mapping[str, Any] = field(default_factory=dict)  # options of `connect`
     repeat: int = 5
     verify: bool = False
     compare_speed: bool = False
@@ -91,7 +91,7 @@ def run_suite(settings: Settings, progress: Progress) -> Report:
     queries = read_queries(settings.suite, settings.names)
     if settings.verify:
         reference.connect_duckdb().close()  # if it is missing, say so before the long work
-    with closing(open_session(settings.devices, progress=progress)) as session:
+    with closing(open_session(**settings.connection, progress=progress)) as session:
         started = time.perf_counter()
         with open_data(settings.suite, settings.scale_factor, settings.data, progress) as tables:
             open_seconds = time.perf_counter() - started
@@ -116,8 +116,8 @@ def _load(
     session.load_columns(list(queries.values()))
     return Report(
         settings,
-        session.device.kind,
-        session.device.description,
+        session.devices[0].kind,
+        session.description,
         host=f"{cpu_target().name}, {cpu_target().threads} threads",
         table_rows={name: sum(source.piece_rows) for name, source in tables.items()},
         open_seconds=open_seconds,
@@ -134,10 +134,9 @@ def _run_queries(session: Session, report: Report, queries: dict[str, str], prog
         with _blaming(name, QueryError):
             (answer, result), timing = _time(partial(ask, query), report.settings.repeat)
         report.queries[name] = QueryRun(answer, timing, result.stats.kernels_compiled)
-    report.resident_bytes, report.reserved_bytes = (
-        session.device.resident_bytes,
-        session.device.reserved_bytes,
-    )
+    memory = session.memory().values()
+    report.resident_bytes = sum(use.cached for use in memory)
+    report.reserved_bytes = sum(use.cache_reserved + use.working_reserved for use in memory)
 
 
 def _run_duckdb(

@@ -13,17 +13,19 @@ import numpy as np
 from smalti.engine.codegen.fields import Relation
 from smalti.engine.codegen.scalar import Lowering
 from smalti.engine.codegen.stages import Stage
+from smalti.engine.codegen.stored import ByRowId, StoredColumns
 from smalti.engine.codegen.table_scan import TableScan
 from smalti.engine.codegen.value import ALWAYS, Value
 from smalti.engine.codegen.writer import KernelWriter, Section
+from smalti.engine.devices.spread import Spread
 from smalti.engine.plan.code_space import Spans, share_within
 from smalti.engine.plan.expressions import Call, Column, Expression
 from smalti.engine.plan.nodes import Scan
 from smalti.engine.storage.domain import Domain
 from smalti.engine.storage.packed import Coding
+from smalti.engine.storage.table import Table
 from smalti.engine.types import BIGINT
 from smalti.operators.block.bitmap import bitmap_words
-from smalti.operators.targets import Array
 from smalti.operators.targets.intrinsics import keep_in_step, my_rows
 
 # No machine visits this many rows in a week, so it bounds sums when nothing smaller is proved.
@@ -36,11 +38,13 @@ class KeySet:
     """The keys that a side has, as a bitmap over the codes of `codings` packed together."""
 
     codings: tuple[Coding, ...]
-    bitmap: Array
+    bitmap: Spread
     words: int
     count: int
     share: float  # of the keys that occur on either side
-    run_summary: Array | None  # for `bitmap_span`, if the keys are one run
+    spans: Spread  # for each device, from the least key to the greatest
+    is_run: bool  # no key within the span is missing
+    summary: Callable[[], Spread]  # has every run work these facts out again, for kernels to read
     label: str
 
 
@@ -49,18 +53,26 @@ KeySets = dict[Column, KeySet]
 
 
 class Pipeline:
-    def __init__(self, name: str, rows: int) -> None:
+    """Each device has `counts` of the source's rows; in a `replicated` pipeline, each has them all."""
+
+    def __init__(self, name: str, counts: Spread, rows: int, replicated: bool) -> None:
         self.name = name
+        self.counts = counts
+        self.replicated = replicated
         self.writer = KernelWriter()
         self.setup, self.head, self.body, self.ending = Section(), Section(), self.writer.section, Section()
         self.notes: list[str] = []
         self.scan: TableScan | None = None
+        self.gathers: list[StoredColumns] = []
         self.rows_argument = ""
-        self.source_rows = self.work = self.most_rows = rows  # `most_rows` is proved to reach this point
+        self.source_rows = self.most_rows = rows  # `most_rows` is proved to reach this point
         self.expected_rows = float(rows)
+        self.work_a_row = 1.0
         self.complete = True  # every source row gets here, once
-        self.index = Column("index", BIGINT)  # of the source row
+        self.index = Column("index", BIGINT)  # of the source row, on its device
+        self.row_id = Column("row_id", BIGINT)  # of the source row, among all devices'
         self.position: Column | None = None  # gives the order of the rows, if they have one
+        self._ids_follow_devices = True
         self.keys: list[frozenset[Column]] = []  # sets of columns on which no two rows are equal
         self.repeats = False  # a source row may get here more than once
         self.key_sets: KeySets = {}  # what earlier probes have left of a column
@@ -70,44 +82,73 @@ class Pipeline:
         self._lowering = Lowering(self.writer, self._read, self.computed)
 
     @classmethod
-    def over_table(cls, scan: Scan) -> "Pipeline":
-        pipeline = cls(scan.table.name, scan.table.rows)
-        source = pipeline.scan = TableScan(scan, pipeline.writer, pipeline.setup)
-        pipeline.rows_argument, pipeline.body.depth = source.rows, 3
-        for column in scan.columns:
-            pipeline.define(column, partial(source.value, column))
-        pipeline._define_index(source.row_id)
-        pipeline.position = pipeline.index
+    def over_table(cls, node: Scan, counts: Spread, replicated: bool, in_device_order: bool) -> "Pipeline":
+        pipeline = cls(node.table.name, counts, node.table.rows, replicated)
+        scan = pipeline.scan = TableScan(node, pipeline.writer, len(counts))
+        pipeline.rows_argument, pipeline.body.depth = scan.rows, 3
+        for column in node.columns:
+            pipeline.define(column, partial(scan.value, column))
+        pipeline._define_number(pipeline.index, lambda: scan.index)
+        pipeline._define_number(pipeline.row_id, scan.row_id)
+        pipeline.position, pipeline._ids_follow_devices = pipeline.row_id, in_device_order
         return pipeline
 
     @classmethod
-    def over_range(cls, name: str, rows: int) -> "Pipeline":
-        pipeline = cls(name, rows)
+    def over_range(cls, name: str, counts: Spread, replicated: bool = False) -> "Pipeline":
+        pipeline = cls(name, counts, max(counts) if replicated else sum(counts), replicated)
         writer = pipeline.writer
         row = writer.fresh("row")
         pipeline.rows_argument, pipeline.body.depth = writer.argument("rows", None), 2
         with writer.writing(pipeline.head):
             writer.enter(f"for {row} in {writer.call(my_rows, 'worker', pipeline.rows_argument)}")
             writer.do(writer.call(keep_in_step, row, pipeline.rows_argument))
-        pipeline._define_index(row)
+        pipeline._define_number(pipeline.index, lambda: row)
         return pipeline
 
     @classmethod
-    def over_relation(cls, relation: Relation) -> "Pipeline":
-        pipeline = cls.over_range("buffer", relation.rows)
-        writer, row = pipeline.writer, pipeline.value(pipeline.index).code
+    def over_relation(cls, relation: Relation, name: str = "buffer") -> "Pipeline":
+        pipeline = cls.over_range(name, relation.counts, relation.replicated)
+        writer = pipeline.writer
+        row = index = pipeline.value(pipeline.index).code
         if relation.sequence is not None:
             row = writer.let("row", f"np.int64({writer.argument('sequence', relation.sequence)}[{row}])")
         for column, field in relation.fields.items():
             pipeline.define(column, partial(field.read, writer, column.name, row))
-        pipeline.position = pipeline.index if relation.in_order else relation.position
+        pipeline.position = relation.position
+        if relation.in_order:
+            pipeline.position = Column("position", BIGINT)
+            pipeline._define_number(
+                pipeline.position, lambda: f"{index} + {writer.argument('first_row', relation.firsts)}"
+            )
+            pipeline.row_id = pipeline.position
         pipeline.keys = list(relation.keys)
         pipeline.notes.append(f"read {relation.rows:,} buffered rows")
         return pipeline
 
-    def _define_index(self, code: str) -> None:
+    def _define_number(self, column: Column, code: Callable[[], str]) -> None:
         domain = Domain(BIGINT, 0, max(1, self.source_rows - 1))
-        self.define(self.index, lambda: Value(self.writer.let("row_id", code), domain))
+        self.define(column, lambda: Value(self.writer.let(column.name, code()), domain))
+
+    def read_by_row_id(self, table: Table, columns: list[Column], row_id: Column) -> None:
+        stored = ByRowId(table, columns, self.writer, self.value(row_id).code)
+        self.gathers.append(stored)
+        for column in columns:
+            self.define(column, partial(stored.value, column))
+        self.notes.append(f"read {', '.join(column.name for column in columns)} by row id")
+
+    @property
+    def busiest(self) -> float:
+        """The largest share of the source's rows that one device has."""
+        return max(self.counts) / max(1, self.source_rows)
+
+    @property
+    def devices_with_rows(self) -> int:
+        return sum(count > 0 for count in self.counts)
+
+    @property
+    def already_in_order(self) -> bool:
+        """Whether the rows are in order if each is written at its index, one device's after another's."""
+        return self.complete and self.position is self.row_id and self._ids_follow_devices
 
     def define(self, column: Column, reader: Callable[[], Value]) -> None:
         self._readers[column] = reader
@@ -139,6 +180,8 @@ class Pipeline:
         """Drop the rows for which the code is false."""
         if condition != ALWAYS:
             self.thin(share)
+            if self.scan:
+                self.scan.share_left *= share
             with self.writer.block(f"if not {condition if condition.isidentifier() else f'({condition})'}"):
                 self.writer.do("continue")
 
@@ -179,17 +222,11 @@ class Pipeline:
         self.add_stage(stage)
         return True
 
-    def unique_on(self, columns: Iterable[Expression]) -> list[Expression] | None:
+    def unique_on(self, columns: Iterable[Expression]) -> list[Column] | None:
         """Those of some columns on which rows are proved to differ, if there are such."""
-        given: list[Expression] = list(columns)
-        if self.scan and not self.repeats:
-            for column in given:
-                if (
-                    isinstance(column, Column)
-                    and column in self.scan.columns
-                    and self.scan.columns[column].unique
-                ):
-                    return [column]
+        given = [column for column in columns if isinstance(column, Column)]
+        stored = self.scan.columns if self.scan and not self.repeats else {}
+        keys = [*({column} for column in given if column in stored and stored[column].unique), *self.keys]
         return next(
-            ([column for column in given if column in key] for key in self.keys if key <= set(given)), None
+            ([column for column in given if column in key] for key in keys if key <= set(given)), None
         )

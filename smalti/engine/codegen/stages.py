@@ -57,19 +57,24 @@ def _any_of(rows: float, live: float) -> float:
     return 1 - (1 - live) ** rows
 
 
+def share_read(width: int, live: float, dense: bool) -> float:
+    """The share of a column's bytes that is fetched when a share of its rows is live."""
+    return _any_of(_LANES_A_FETCH * (32 if dense else 32 / width + 1), min(1, live))
+
+
 def _miss_cost(stage: Stage, live: float, tuning: Tuning) -> float:
     return tuning.miss_cost * live if stage.words * 4 > tuning.near_bytes else 0
 
 
 def _dense_cost(stage: Stage, live: float, tuning: Tuning) -> float:
     testing = (tuning.range_cost if stage.span else tuning.bitmap_cost) * _any_of(TILE_ROWS, live)
-    return stage.width * _any_of(_LANES_A_FETCH * 32, live) + testing + _miss_cost(stage, live, tuning)
+    return stage.width * share_read(stage.width, live, dense=True) + testing + _miss_cost(stage, live, tuning)
 
 
 def _sparse_cost(stage: Stage, live: float, tuning: Tuning) -> float:
     mean = LANES * live
     busiest_lane = max(_any_of(TILE_ROWS, live), mean + 2.3 * sqrt(mean * (1 - live)))
-    reading = stage.width * _any_of(_LANES_A_FETCH * (32 / stage.width + 1), live)
+    reading = stage.width * share_read(stage.width, live, dense=False)
     return (
         reading
         + tuning.turn_cost * busiest_lane

@@ -29,3 +29,11 @@ class Tuning:
     spare_rows: int = 2**12  # a buffer's room beyond the estimate
     host_sort_rows: int = 2**11  # a result up to this size is sorted after its copy to the host
     prefix_rows: int = 2**18  # LIMIT looks at this many rows of a table first
+
+    # Devices and passes
+    least_passes: int = 1
+    gather_rows: int = 2**17  # up to this many rows are merged or sorted on one device
+    exchange_rows: float = 1e7  # the rows that could be scanned in the time that any exchange takes
+    late_reading: float = 1  # row ids are sent instead of values if that moves less than this share of bytes
+    hybrid_bytes: int = 2**26  # the CPU joins in when more than this would be read from the host,
+    cpu_patience: float = 1  # and stays unless it takes this many times as long as doing without it would

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from smalti.engine.plan.estimates import Estimates
 from smalti.engine.plan.expressions import Call, Column, Expression, Op, all_of, columns_in, condition
-from smalti.engine.plan.nodes import Compute, Filter, Join, JoinKind, Node, Scan, all_nodes, columns_of
+from smalti.engine.plan.nodes import Compute, Filter, Join, JoinKind, Node, Scan, columns_of, rows_scanned
 from smalti.engine.plan.predicates import JoinKey, join_keys
 
 
@@ -29,10 +29,6 @@ def order_joins(graph: JoinGraph, estimates: Estimates) -> Node:
 
 def _unfiltered(leaf: Node) -> Node:
     return leaf.input if isinstance(leaf, Filter) else leaf
-
-
-def _rows_scanned(node: Node) -> int:
-    return sum(each.table.rows for each in all_nodes(node) if isinstance(each, Scan))
 
 
 class _Orderer:
@@ -170,7 +166,7 @@ class _Orderer:
                 node = Filter(self._provide(node, columns), term)
         for join in list(self._side_joins):
             filters = join.kind in (JoinKind.SEMI, JoinKind.ANTI)
-            if filters and self._join_needs(join) <= set(joined) and _rows_scanned(join.right) <= largest:
+            if filters and self._join_needs(join) <= set(joined) and rows_scanned(join.right) <= largest:
                 node = self._apply(join, node)
         return node
 

@@ -169,3 +169,7 @@ def all_nodes(root: Node) -> list[Node]:
         nodes += [each for each in inputs_of(node) if each not in seen]
         seen.update(inputs_of(node))
     return nodes
+
+
+def rows_scanned(root: Node) -> int:
+    return sum(node.table.rows for node in all_nodes(root) if isinstance(node, Scan))

@@ -1,14 +1,16 @@
 """Ends a pipeline by writing its rows into a `Relation`."""
 
 from collections.abc import Iterable
-from functools import partial
 
 from smalti.engine.codegen.fields import Field, FieldWriter, Relation
 from smalti.engine.codegen.pipeline import Pipeline
 from smalti.engine.codegen.writer import HostArray
+from smalti.engine.devices.arena import address_of
+from smalti.engine.devices.spread import Spread, each
 from smalti.engine.plan.expressions import Column
+from smalti.engine.runtime.launching import Arguments, Launcher
 from smalti.engine.runtime.run import Run
-from smalti.operators.targets import Argument
+from smalti.operators.targets import Array
 from smalti.operators.targets.intrinsics import claim_row, flush_rows
 from smalti.operators.targets.layout import STAGING_ROWS, describe_output
 
@@ -19,14 +21,17 @@ def in_order_of_making(columns: Iterable[Column]) -> list[Column]:
 
 
 class Buffering:
-    """A pipeline that is ready to write some columns of its rows, and their positions if they have any."""
+    """A pipeline that is ready to write some columns of its rows, and their positions if they have any.
+
+    A few rows that are `for_host` are written straight into its memory.
+    """
 
     def __init__(
-        self, run: Run, pipeline: Pipeline, columns: Iterable[Column], purpose: str = "buffer"
+        self, run: Run, pipeline: Pipeline, columns: Iterable[Column], for_host: bool = False
     ) -> None:
-        self._run, self._pipeline = run, pipeline
+        self._run, self._pipeline, self._for_host = run, pipeline, for_host
         writer = pipeline.writer
-        self._in_order = pipeline.complete and pipeline.position is pipeline.index
+        self._in_order = pipeline.already_in_order
         self._position = None if self._in_order else pipeline.position
         wanted = in_order_of_making([*columns, *([self._position] if self._position else [])])
         values = {column: pipeline.value(column) for column in wanted}
@@ -43,54 +48,58 @@ class Buffering:
         }
         if not values:
             writer.do("pass")
-        pipeline.notes.append(
-            f"write {', '.join(column.name for column in wanted) or 'nothing but the row count'}"
-        )
-        self.rendered = run.render(pipeline, purpose)
+        pipeline.notes.append(f"write {', '.join(column.name for column in wanted) or 'only the row count'}")
+        self.launcher = Launcher(run, pipeline, "collect" if for_host else "buffer")
 
-    def fill(self, bound: dict[str, Argument] | None = None, expected: float | None = None) -> Relation:
-        """Run the pipeline, a second time with the exact room if the estimate was too small."""
+    def fill(
+        self, bound: Arguments | None = None, rows: Spread | None = None, share: float | None = None
+    ) -> Relation:
+        """Run on the source's first `rows`, of which about `share` get through; again if more do."""
         run, pipeline, bound = self._run, self._pipeline, dict(bound or {})
-        expected = pipeline.expected_rows if expected is None else expected
-        rows = bound.get(pipeline.rows_argument, self.rendered.rows)
+        counts = rows = rows or self.launcher.rows
         if pipeline.complete:
             fields = self._allocate(rows, bound)
-            run.launch(self.rendered, bound)
+            self.launcher.launch(bound, rows=rows)
         else:
-            undo = run.checkpoint()
-            room = min(
-                pipeline.most_rows, int(min(1.5 * expected, 4 * pipeline.source_rows)) + run.tuning.spare_rows
+            share = pipeline.expected_rows / max(1, pipeline.source_rows) if share is None else share
+            spare = run.tuning.spare_rows
+            room = each(
+                lambda count: min(pipeline.most_rows, int(count * min(4, 1.5 * share)) + spare * (count > 0)),
+                rows,
             )
-            rows, fields = self._append(room, expected, bound)
-            if rows > room:
+            undo = run.checkpoint()
+            counts, fields = self._append(rows, room, share, bound)
+            if any(count > limit for count, limit in zip(counts, room, strict=True)):
                 undo()
-                rows, fields = self._append(rows, expected, bound)
-        self.rendered.report.notes.append(f"{'about ' * run.dry}{rows:,} rows")
-        fields = {column: field.rows(0, max(1, rows)) for column, field in fields.items()}
+                counts, fields = self._append(rows, counts, share, bound)
         keys = tuple(key for key in pipeline.keys if key <= fields.keys())
-        return Relation(rows, fields, self._position, self._in_order, keys=keys)
+        relation = Relation(
+            counts, fields, pipeline.replicated, self._position, self._in_order, keys=keys
+        ).cut(0, counts)
+        self.launcher.report.notes.append(f"{'about ' * run.dry}{relation.rows:,} rows")
+        return relation
 
-    def _allocate(self, rows: int, bound: dict[str, Argument]) -> dict[Column, Field]:
-        return {
-            column: each.allocate(max(1, rows), self._run.empty, bound)
-            for column, each in self._writers.items()
-        }
+    def _allocate(self, rows: Spread, bound: Arguments) -> dict[Column, Field]:
+        few = self._for_host and max(rows) <= 4 * self._run.tuning.spare_rows
+        empty = self._run.on_host if few else self._run.empty_buffer
+        return {column: each.allocate(rows, empty, bound) for column, each in self._writers.items()}
 
     def _append(
-        self, room: int, expected: float, bound: dict[str, Argument]
-    ) -> tuple[int, dict[Column, Field]]:
+        self, rows: Spread, room: Spread, share: float, bound: Arguments
+    ) -> tuple[Spread, dict[Column, Field]]:
         run = self._run
-        allocated = room + STAGING_ROWS * getattr(run.device.target, "threads", 1)
-        fields = self._allocate(allocated, bound)
-        counter = run.zeros(1)
-        arrays = [
-            (run.address(array), array.nbytes // allocated)
-            for field in fields.values()
-            for array in field.arrays
-        ]
-        bound[self._output] = HostArray(describe_output(run.address(counter), room, arrays))
-        run.launch(self.rendered, bound)
-        return run.observe(counter, [min(room, max(1, expected))])[0], fields
+        allocated = each(lambda device, count: count + STAGING_ROWS * device.threads, run.devices, room)
+        fields, counters = self._allocate(allocated, bound), run.zeros(1)
+
+        def describe(counter: Array, capacity: int, length: int, *arrays: Array) -> HostArray:
+            columns = [(address_of(array), array.nbytes // length) for array in arrays]
+            return HostArray(describe_output(address_of(counter), capacity, columns))
+
+        arrays = [array for field in fields.values() for array in field.arrays]
+        bound[self._output] = each(describe, counters, room, allocated, *arrays)
+        self.launcher.launch(bound, rows=rows)
+        guess = each(lambda count, limit: [min(limit, count * share + (count > 0))], rows, room)
+        return Spread(run.observe(counters, guess)[:, 0].tolist()), fields
 
 
 def buffer(run: Run, pipeline: Pipeline, columns: Iterable[Column]) -> Relation:
@@ -99,26 +108,6 @@ def buffer(run: Run, pipeline: Pipeline, columns: Iterable[Column]) -> Relation:
 
 def resume(pipeline: Pipeline, relation: Relation) -> Pipeline:
     """A pipeline that goes on where another was buffered."""
-    resumed = Pipeline.over_relation(relation)
+    resumed = Pipeline.over_relation(relation, pipeline.name)
     resumed.computed.update(pipeline.computed)
     return resumed
-
-
-def concatenate(run: Run, relations: list[Relation], columns: list[Column]) -> Relation:
-    """The rows of relations whose fields have the same domains."""
-    rows = sum(relation.rows for relation in relations)
-    fields = {
-        column: Field.allocate(relations[0].fields[column].domain, max(1, rows), run.empty)
-        for column in columns
-    }
-    start = 0
-    for relation in relations:
-        for column, field in fields.items():
-            pairs = (
-                field.rows(start, start + relation.rows).arrays,
-                relation.fields[column].rows(0, relation.rows).arrays,
-            )
-            for destination, source in zip(*pairs, strict=True):
-                run.step(partial(run.device.copy, destination, source), fusable=True)
-        start += relation.rows
-    return Relation(rows, fields)

@@ -2,19 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from smalti.engine.codegen.pipeline import Pipeline
+from smalti.engine.devices.arena import address_of
+from smalti.engine.devices.device import Device, host_view
+from smalti.engine.devices.spread import Spread, each
 from smalti.engine.plan.expressions import Column
 from smalti.engine.plan.nodes import Aggregate, Compute, Node, Query, Sort, all_nodes
 from smalti.engine.runtime.arrow import converter
-from smalti.engine.runtime.buffers import buffer
+from smalti.engine.runtime.buffers import Buffering
 from smalti.engine.runtime.execute import Executor
 from smalti.engine.runtime.grouping import sums_floats
-from smalti.engine.runtime.ordering import Unsorted, buffer_for_sorting, sort_on_device
-from smalti.engine.runtime.run import Report, Run
+from smalti.engine.runtime.ordering import buffer_for_sorting
+from smalti.engine.runtime.run import Run
+from smalti.engine.runtime.sorting import Unsorted, sort_on_devices
+from smalti.operators.targets import Array
+
+_STAGED_BYTES = 2**20  # an array up to this size comes to the host through pinned memory, inside the graph
 
 
 def deliver(run: Run, query: Query) -> Callable[[], pa.Table]:
@@ -28,47 +36,48 @@ def deliver(run: Run, query: Query) -> Callable[[], pa.Table]:
     run.repeatable = _counts_repeat(last.input)
 
     last = replace(last, input=Compute(last.input, definitions))
-    unsorted = buffer_for_sorting(run, Executor(run, last).before_sort(last, outputs), last, outputs)
-    if unsorted.words and unsorted.relation.rows > run.tuning.host_sort_rows:
-        relation = buffer(run, Pipeline.over_relation(sort_on_device(run, unsorted)), outputs)
+    unsorted = buffer_for_sorting(
+        run, Executor(run, last).before_sort(last, outputs), last, outputs, for_host=True
+    )
+    if unsorted.words and unsorted.relation.rows <= run.tuning.host_sort_rows:
+        run.report("sort on the host")
+    else:
+        relation = sort_on_devices(run, unsorted)
+        if relation.sequence is not None:
+            relation = Buffering(
+                run, Pipeline.over_relation(relation, "sorted"), outputs, for_host=True
+            ).fill()
         unsorted = Unsorted(relation, [], 0, relation.rows)
-    elif unsorted.words:
-        run.reports.append(Report("sort on the host"))
-    return _fetch(run, unsorted, outputs)
+    return (lambda: pa.table({})) if run.dry else _fetch(run, unsorted, outputs)
 
 
 def _counts_repeat(node: Node) -> bool:
     """Whether every run sees the same counts. A float sum or a LIMIT may differ, and so may what follows."""
     while isinstance(node, Compute):
         node = node.input
-    for each in all_nodes(node):
-        if isinstance(each, Sort) and (each.limit is not None or each.offset):
+    for part in all_nodes(node):
+        if isinstance(part, Sort) and (part.limit is not None or part.offset):
             return False
         if (
-            isinstance(each, Aggregate)
-            and each is not node
-            and any(sums_floats(measure) for _, measure in each.measures)
+            isinstance(part, Aggregate)
+            and part is not node
+            and any(sums_floats(measure) for _, measure in part.measures)
         ):
             return False
     return True
 
 
 def _fetch(run: Run, unsorted: Unsorted, outputs: list[Column]) -> Callable[[], pa.Table]:
-    if run.dry:
-        return lambda: pa.table({})
     relation, window = unsorted.relation, slice(unsorted.start, unsorted.stop)
-    arrays, readers = list(reversed(unsorted.words)), []
+    fetchers, readers = [_fetcher(run, relation.fields[word].values) for word in reversed(unsorted.words)], []
     for column in outputs:
-        field = relation.fields[column].rows(0, relation.rows if unsorted.words else unsorted.stop)
-        readers.append((converter(field.domain, column.type), len(arrays), field.valid is not None))
-        arrays += field.arrays
-    steps, on_host = run.device.stage(arrays)
-    for step in steps:
-        run.step(step, fusable=True)
+        field = relation.fields[column]
+        readers.append((converter(field.domain, column.type), len(fetchers), field.valid is not None))
+        fetchers += [_fetcher(run, arrays) for arrays in field.arrays]
     names, words = [column.name for column in outputs], len(unsorted.words)
 
     def result() -> pa.Table:
-        host = on_host()
+        host = [fetch() for fetch in fetchers]
         rows = window if not words else (np.lexsort(host[:words]) if words > 1 else host[0].argsort())[window]
         columns = [
             convert(host[at], host[at + 1] if nullable else None, rows) for convert, at, nullable in readers
@@ -76,3 +85,48 @@ def _fetch(run: Run, unsorted: Unsorted, outputs: list[Column]) -> Callable[[], 
         return pa.Table.from_arrays(columns, names)
 
     return result
+
+
+def _fetcher(run: Run, arrays: Spread) -> Callable[[], np.ndarray]:
+    """A function that gives all devices' arrays end to end, once they have finished."""
+
+    def on_host(device: Device, array: Array) -> bool:
+        return device.kind == "cpu" or device.spill.holds(address_of(array))
+
+    staged = each(
+        lambda device, array: len(array) * (not on_host(device, array) and array.nbytes <= _STAGED_BYTES),
+        run.devices,
+        arrays,
+    )
+    if any(staged):
+        copies = each(
+            lambda copy, array, count: copy if count else array,
+            run.on_host(staged, arrays[0].dtype),
+            arrays,
+            staged,
+        )
+        run.step(
+            each(
+                lambda device, copy, array, count: partial(device.copy, copy, array) if count else None,
+                run.devices,
+                copies,
+                arrays,
+                staged,
+            ),
+            queued=True,
+        )
+        arrays = copies
+    parts: list[Callable[[], np.ndarray]] = [
+        partial(_kept, host_view(array), array) if on_host(device, array) else partial(device.to_host, array)
+        for device, array in zip(run.devices, arrays, strict=True)
+        if len(array)
+    ]
+    return (
+        parts[0]
+        if len(parts) == 1
+        else lambda: np.concatenate([np.empty(0, arrays[0].dtype), *(part() for part in parts)])
+    )
+
+
+def _kept(view: np.ndarray, _owner: Array) -> np.ndarray:
+    return view

@@ -5,10 +5,13 @@ from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
+import numpy as np
+
 from smalti.engine.codegen.fields import Relation
 from smalti.engine.codegen.pipeline import KeySets, Pipeline
 from smalti.engine.codegen.scalar import common_domain, convert
 from smalti.engine.codegen.value import Value
+from smalti.engine.devices.spread import Spread
 from smalti.engine.plan.expressions import Column, Expression, Literal, columns_in
 from smalti.engine.plan.nodes import (
     Aggregate,
@@ -24,14 +27,16 @@ from smalti.engine.plan.nodes import (
     all_nodes,
     columns_of,
 )
-from smalti.engine.runtime.buffers import buffer, concatenate, in_order_of_making
+from smalti.engine.runtime.aggregating import aggregate
+from smalti.engine.runtime.buffers import Buffering, buffer, in_order_of_making
+from smalti.engine.runtime.exchange import concatenate
 from smalti.engine.runtime.filtering import filter_rows
-from smalti.engine.runtime.grouping import aggregate
 from smalti.engine.runtime.host_calls import settle
 from smalti.engine.runtime.join_probe import keep_keys
 from smalti.engine.runtime.joining import join
-from smalti.engine.runtime.ordering import buffer_for_sorting, sort_on_device
+from smalti.engine.runtime.ordering import buffer_for_sorting
 from smalti.engine.runtime.run import Run
+from smalti.engine.runtime.sorting import sort_on_devices
 from smalti.engine.storage.domain import Domain
 from smalti.engine.types import BIGINT
 
@@ -42,36 +47,51 @@ class Executor:
         self._readers = [node for node in all_nodes(root) if isinstance(node, Shared)]
         self._shared: dict[Node, Relation] = {}
 
-    def produce(self, node: Node, needed: Iterable[Column], wanted: KeySets | None = None) -> Pipeline:
-        """An open pipeline of the node's rows, with at least those of its columns that are `needed`."""
+    def produce(
+        self, node: Node, needed: Iterable[Column], wanted: KeySets | None = None, everywhere: bool = False
+    ) -> Pipeline:
+        """An open pipeline of the node's rows, with at least those of its columns that are `needed`.
+
+        `everywhere` asks that each device get all the rows, which is granted where it can scan them itself.
+        """
         own = set(columns_of(node))
         needed = own.intersection(needed)
         wanted = {column: keys for column, keys in (wanted or {}).items() if column in own}
         match node:
             case Scan():
-                return self._scan(node, wanted)
+                return self._scan(node, wanted, everywhere)
             case Filter():
-                pipeline = self.produce(node.input, [*needed, *columns_in(node.predicate)], wanted)
+                pipeline = self.produce(
+                    node.input, [*needed, *columns_in(node.predicate)], wanted, everywhere
+                )
                 return filter_rows(self._run, pipeline, node.predicate, needed)
             case Compute():
-                return self._compute(node, needed, wanted)
+                return self._compute(node, needed, wanted, everywhere)
             case Join(kind=JoinKind.FULL):
                 return self._full_join(node, needed)
             case Join():
-                return join(self._run, node, needed, wanted, self.produce)
+                return join(self._run, node, needed, wanted, everywhere, self.produce)
             case Aggregate():
                 return self._aggregate(node, needed, wanted)
             case Sort():
                 unsorted = buffer_for_sorting(self._run, self.before_sort(node, needed), node, needed)
-                return Pipeline.over_relation(sort_on_device(self._run, unsorted))
+                return Pipeline.over_relation(sort_on_devices(self._run, unsorted), "sorted")
             case UnionAll():
                 return self._union(node, needed)
             case Shared():
                 return self._read_shared(node)
-        return Pipeline.over_range("one_row", 1)
+        return Pipeline.over_range("one_row", self._run.only_first(1))
 
-    def _scan(self, node: Scan, wanted: KeySets) -> Pipeline:
-        pipeline = Pipeline.over_table(node)
+    def _scan(self, node: Scan, wanted: KeySets, everywhere: bool) -> Pipeline:
+        run, table = self._run, node.table
+        rows = (
+            np.bincount(run.placement.homes(table), table.segment_lengths, len(run.devices))
+            .astype(int)
+            .tolist()
+        )
+        rows[-1] = table.rows if run.hybrid else rows[-1]  # the CPU's share is settled only at the launch
+        counts = run.everywhere(table.rows) if everywhere else Spread(rows)
+        pipeline = Pipeline.over_table(node, counts, everywhere, in_device_order=not run.hybrid)
         for column, keys in wanted.items():
             assert pipeline.scan is not None
             if pipeline.scan.columns[column].comparable:
@@ -79,7 +99,7 @@ class Executor:
                 pipeline.key_sets[column] = keys
         return pipeline
 
-    def _compute(self, node: Compute, needed: set[Column], wanted: KeySets) -> Pipeline:
+    def _compute(self, node: Compute, needed: set[Column], wanted: KeySets, everywhere: bool) -> Pipeline:
         definitions: list[tuple[Column, Expression]] = []
         for column, value in reversed(node.definitions):
             if column in needed:
@@ -90,7 +110,7 @@ class Executor:
             for column, value in node.definitions
             if isinstance(value, Column) and column in wanted
         }
-        pipeline = self.produce(node.input, needed, wanted)
+        pipeline = self.produce(node.input, needed, wanted, everywhere)
         present = needed - {column for column, _ in definitions}
         for column, value in definitions:
             pipeline = settle(self._run, pipeline, [value], present)
@@ -109,9 +129,10 @@ class Executor:
         below = {
             key: wanted[column] for column, key in node.keys if isinstance(key, Column) and column in wanted
         }
+        free_inputs = self._run.table_mark()
         pipeline = self.produce(node.input, columns_in(*inputs), below)
         pipeline.position = None
-        return aggregate(self._run, settle(self._run, pipeline, inputs, ()), node, needed)
+        return aggregate(self._run, settle(self._run, pipeline, inputs, ()), node, needed, free_inputs)
 
     def before_sort(self, node: Sort, needed: Iterable[Column]) -> Pipeline:
         keys, needed = [key.expression for key in node.keys], list(needed)
@@ -159,14 +180,13 @@ class Executor:
             code = writer.let("position", f"{own.code} + {writer.argument('first_position', start)}")
             pipeline.define_as(position, Value(code, Domain(BIGINT, 0, starts[-1])))
             pipeline.position = None
-            relations.append(buffer(run, pipeline, [*columns, position]))
-        whole = concatenate(run, relations, [*columns, position])
+            relations.append(Buffering(run, pipeline, [*columns, position]).fill())
+        whole = concatenate(run, relations)
         fields = {
             node.columns[place]: whole.fields[column] for place, column in zip(places, columns, strict=True)
         }
-        return Pipeline.over_relation(
-            Relation(whole.rows, {**fields, position: whole.fields[position]}, position)
-        )
+        fields[position] = whole.fields[position]
+        return Pipeline.over_relation(Relation(whole.counts, fields, position=position), "union")
 
     def _read_shared(self, node: Shared) -> Pipeline:
         if node.source not in self._shared:

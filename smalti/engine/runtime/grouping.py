@@ -1,96 +1,90 @@
-"""GROUP BY. A group's slot is its packed key if few keys are possible, or else comes from a hash table."""
+"""Aggregates each device's rows, in an array indexed by the packed key or else in a hash table."""
 
-from collections.abc import Collection
+from dataclasses import dataclass
 from functools import partial
 from math import prod
 
 import numpy as np
 
-from smalti.engine.codegen.fields import Field, FieldWriter
+from smalti.engine.codegen.fields import FieldWriter
 from smalti.engine.codegen.keys import Part, own_parts, pack
 from smalti.engine.codegen.measures import Measures, Reader, Totals
 from smalti.engine.codegen.pipeline import Pipeline
 from smalti.engine.codegen.value import both
+from smalti.engine.devices.device import Device
+from smalti.engine.devices.spread import Spread, each, sliced
 from smalti.engine.plan.describe import describe
 from smalti.engine.plan.expressions import Column, Expression
-from smalti.engine.plan.nodes import Aggregate, Measure, Reduction
+from smalti.engine.plan.nodes import Measure, Reduction
 from smalti.engine.runtime.hash_index import HashIndex
+from smalti.engine.runtime.launching import Arguments, Launcher
 from smalti.engine.runtime.run import Run
 from smalti.engine.types import Kind
 from smalti.operators.block.aggregate import merge_replicas, reduce_into
-from smalti.operators.targets import Argument
 from smalti.operators.targets.intrinsics import advance, my_replica, replica_is_private
 
 _MOST_SLOTS = 2**36
 _CACHE_LINE_WORDS = 16
+_LAYOUT = ("totals", "replicas", "replica_stride", "slot_stride", "word_stride")
 
 
-def aggregate(run: Run, pipeline: Pipeline, node: Aggregate, needed: Collection[Column]) -> Pipeline:
-    """Finish a pipeline by aggregating it, and start one over its groups."""
-    grouping = _Grouping(run, pipeline, node, needed)
-    grouping.accumulate()
-    return grouping.read_groups()
+@dataclass(frozen=True)
+class Grouping:
+    keys: dict[Column, Expression]
+    identifying: tuple[Column, ...]  # the keys that the others follow from
+    kept: frozenset[Column]  # the keys that are read afterwards are among these
+    measures: dict[Column, Measure]
+    distinct: float  # groups that one device may see, estimated
 
 
-def _identifying(run: Run, keys: list[tuple[Column, Expression]]) -> list[tuple[Column, Expression]]:
-    """The keys, less those that follow from a unique column of the same table."""
-    scans = [run.estimates.scans.get(key) if isinstance(key, Column) else None for _, key in keys]
-    chosen = {}
-    for scan, (column, key) in zip(scans, keys, strict=True):
-        packed = run.estimates.packed(key)
-        if packed and scan not in chosen and scans.count(scan) > 1 and packed.unique:
-            chosen[scan] = column
-    return [
-        (column, key)
-        for scan, (column, key) in zip(scans, keys, strict=True)
-        if chosen.get(scan, column) is column
-    ]
+def group_locally(run: Run, pipeline: Pipeline, grouping: Grouping) -> Pipeline:
+    aggregation = _Aggregation(run, pipeline, grouping)
+    return aggregation.read_groups(aggregation.accumulate())
 
 
-class _Grouping:
-    def __init__(self, run: Run, pipeline: Pipeline, node: Aggregate, needed: Collection[Column]) -> None:
-        self._run, self._pipeline, self._writer = run, pipeline, pipeline.writer
-        self._keys = _identifying(run, list(node.keys))
+def sums_floats(measure: Measure) -> bool:
+    return measure.reduction is Reduction.SUM and measure.argument.type.kind is Kind.FLOAT
+
+
+class _Aggregation:
+    def __init__(self, run: Run, pipeline: Pipeline, grouping: Grouping) -> None:
+        self._run, self._pipeline, self._writer, self._grouping = run, pipeline, pipeline.writer, grouping
+        self._keyed = bool(grouping.identifying)
+        self._rows = min(pipeline.expected_rows, 4 * pipeline.source_rows) * pipeline.busiest
         self._tables: list[HashIndex] = []
         self._index: HashIndex | None = None
         self._key_writers: dict[Column, FieldWriter] = {}
         self._seen = self._writer.argument("seen", None)
         self._slot, self._slots, self._expected_groups = "0", 1, 1.0
-        measures = [(column, measure) for column, measure in node.measures if column in needed]
-        for _, measure in measures:  # before any branch, so that these loads overlap with the keys'
+        measures = grouping.measures
+        for measure in measures.values():  # before any branch, so that these loads overlap with the keys'
             pipeline.value(measure.argument)
-        if self._keys:
-            self._find_slot({column: key for column, key in node.keys if column in needed})
-        self._measures = Measures(pipeline, self._slot, may_be_empty=not self._keys)
+        if self._keyed:
+            self._find_slot()
+        self._measures = Measures(pipeline, self._slot, may_be_empty=not self._keyed)
         self._distinct: dict[Expression, str] = {}
-        self._readers = {column: self._add(column, measure) for column, measure in measures}
-        self._layout = [
-            self._writer.argument(name, None)
-            for name in ("totals", "replicas", "replica_stride", "slot_stride", "word_stride")
-        ]
-        self._update_in_memory() if self._keys else self._update_in_registers()
-        described = ", ".join(
-            f"{measure.reduction}({'distinct ' * measure.distinct}{describe(measure.argument)})"
-            for _, measure in measures
-        )
-        pipeline.notes.append(f"aggregate {described or 'nothing'}")
-        run.rounding_varies |= any(sums_floats(measure) for _, measure in measures)
+        self._readers = {column: self._add(column, measure) for column, measure in measures.items()}
+        self._layout_names = [self._writer.argument(name, None) for name in _LAYOUT]
+        if self._keyed:
+            self._update_in_memory()
+        else:
+            self._update_in_registers()
+        pipeline.notes.append(f"aggregate {', '.join(map(_describe, measures.values())) or 'nothing'}")
+        run.rounding_varies |= any(map(sums_floats, measures.values()))
 
-    def _find_slot(self, kept_keys: dict[Column, Expression]) -> None:
-        run, pipeline, writer = self._run, self._pipeline, self._writer
-        words = pack(writer, [part for _, key in self._keys for part in own_parts(pipeline, key)])
+    def _find_slot(self) -> None:
+        tuning, pipeline, writer, grouping = self._run.tuning, self._pipeline, self._writer, self._grouping
+        keys = [grouping.keys[column] for column in grouping.identifying]
+        words = pack(writer, [part for key in keys for part in own_parts(pipeline, key)])
         possible = prod(word.size for word in words)
-        distinct = prod(run.estimates.distinct(key) for _, key in self._keys)
-        self._expected_groups = min(possible, distinct, pipeline.expected_rows, 4 * pipeline.source_rows)
-        names = ", ".join(describe(key) for _, key in self._keys)
-        if (
-            possible <= max(run.tuning.small_slots, run.tuning.slots_a_row * self._expected_groups)
-            and len(words) == 1
+        self._expected_groups = min(possible, grouping.distinct, self._rows)
+        names = ", ".join(map(describe, keys))
+        if len(words) == 1 and possible <= max(
+            tuning.small_slots, tuning.slots_a_row * self._expected_groups
         ):
             self._slot, self._slots = words[0].code, possible
-            is_new = (
-                f"not {self._seen}[{self._slot}]"  # several workers may think so, and write the same keys
-            )
+            # Several workers may each think that they came first. They then write the same keys.
+            is_new = f"not {self._seen}[{self._slot}]"
             pipeline.notes.append(f"group by {names}: an array of {possible:,} slots")
         else:
             self._index = HashIndex(self._expected_groups, min(possible, pipeline.most_rows))
@@ -100,8 +94,11 @@ class _Grouping:
             pipeline.notes.append(f"group by {names}: a hash table")
         with writer.block(f"if {is_new}"), pipeline.branch():
             writer.do(f"{self._seen}[{self._slot}] = 1")
-            for column, key in kept_keys.items():
-                self._key_writers[column] = FieldWriter(writer, column.name, pipeline.value(key), self._slot)
+            for column, key in grouping.keys.items():
+                if column in grouping.kept:
+                    self._key_writers[column] = FieldWriter(
+                        writer, column.name, pipeline.value(key), self._slot
+                    )
 
     def _add(self, column: Column, measure: Measure) -> Reader:
         pipeline, argument = self._pipeline, measure.argument
@@ -109,11 +106,7 @@ class _Grouping:
         counted = value.valid
         if measure.distinct and measure.reduction in (Reduction.COUNT, Reduction.SUM):
             if argument not in self._distinct:
-                expected = min(
-                    pipeline.expected_rows,
-                    4 * pipeline.source_rows,
-                    self._expected_groups * self._run.estimates.distinct(argument),
-                )
+                expected = min(self._rows, self._expected_groups * self._run.estimates.distinct(argument))
                 self._tables.append(HashIndex(expected, pipeline.most_rows))
                 slot = Part(self._slot, _MOST_SLOTS if self._index else self._slots)
                 key = pack(self._writer, [slot, *own_parts(pipeline, argument)])
@@ -123,41 +116,45 @@ class _Grouping:
 
     def _update_in_memory(self) -> None:
         writer = self._writer
-        totals, replicas, replica_stride, slot_stride, word_stride = self._layout
+        totals, replicas, replica_stride, slot_stride, word_stride = self._layout_names
         with writer.writing(self._pipeline.setup):
             replica = writer.call(my_replica, "worker", replicas)
             mine = writer.let("my_totals", writer.call(advance, totals, f"{replica} * {replica_stride}"))
             private = writer.let("private", writer.call(replica_is_private, replicas))
         group = writer.let("group", writer.call(advance, mine, f"{self._slot} * {slot_stride}"))
-        for index, each in enumerate(self._measures.accumulators):
-            writer.do(writer.call(each.update, group, f"{index} * {word_stride}", each.word, private))
+        for index, accumulator in enumerate(self._measures.accumulators):
+            writer.do(
+                writer.call(accumulator.update, group, f"{index} * {word_stride}", accumulator.word, private)
+            )
 
     def _update_in_registers(self) -> None:
         writer, pipeline = self._writer, self._pipeline
         if not self._measures.accumulators:
             writer.do("pass")
-        for index, each in enumerate(self._measures.accumulators):
-            total = writer.fresh(f"my_{each.hint}")
-            writer.do(f"{total} = {writer.call(each.combine, total, each.word)}")
+        for index, accumulator in enumerate(self._measures.accumulators):
+            total = writer.fresh(f"my_{accumulator.hint}")
+            writer.do(f"{total} = {writer.call(accumulator.combine, total, accumulator.word)}")
             with writer.writing(pipeline.setup):
                 writer.do(f"{total} = 0")
             with writer.writing(pipeline.ending):
-                functions = writer.refer(each.combine), writer.refer(each.update)
-                writer.do(writer.call(reduce_into, self._layout[0], index, total, *functions))
+                functions = writer.refer(accumulator.combine), writer.refer(accumulator.update)
+                writer.do(writer.call(reduce_into, self._layout_names[0], index, total, *functions))
 
-    def accumulate(self) -> None:
+    def accumulate(self) -> Spread:
+        """Run the pipeline, and say which devices have groups."""
         run = self._run
-        rendered = run.render(self._pipeline, "aggregate")
+        launcher = Launcher(run, self._pipeline, "aggregate")
+        busy = each(bool, launcher.rows if any(launcher.rows) else run.only_first(1))
         undo = run.checkpoint()
         while True:
-            bound: dict[str, Argument] = {}
-            replayed: dict[str, Argument] = {}
+            bound: Arguments = {}
+            replayed: Arguments = {}
             self._slots = self._index.slots if self._index else self._slots
             self._leading = {name: run.zeros(self._slots) for name in self._measures.leading}
             for table in self._tables:
                 table.allocate(run, bound, replayed)
             self._allocate(bound)
-            run.launch(rendered, bound | self._leading, replayed)
+            launcher.launch(bound | self._leading, replayed)
             if not [table for table in self._tables if table.grew(run)]:
                 break
             undo()
@@ -165,55 +162,57 @@ class _Grouping:
             for table in self._tables:
                 if table is not self._index:
                     table.allocate(run, bound, replayed)
-            run.clear(self._totals)
-            run.launch(rendered, bound | self._leading | replayed)
+            run.clear(self._layout[0])
+            launcher.launch(bound | self._leading | replayed)
+        return busy
 
-    def _allocate(self, bound: dict[str, Argument]) -> None:
-        run, slots, words = self._run, self._slots, max(1, len(self._measures.accumulators))
-        room = min(run.tuning.replica_words, int(max(2**12, self._pipeline.expected_rows)))
-        self._replicas = (
-            run.device.replicas(room // (slots * words), self._pipeline.expected_rows) if self._keys else 1
+    def _shape(self, device: Device) -> tuple[int, int, int, int, int]:
+        """The words that a device's accumulators take, their replicas, and the three strides."""
+        slots, words = self._slots, max(1, len(self._measures.accumulators))
+        room = min(device.tuning.replica_words, int(max(2**12, self._rows)))
+        replicas = device.replicas(room // (slots * words), self._rows) if self._keyed else 1
+        if device.kind == "gpu":  # neighbouring lanes update neighbouring words
+            return slots * words * replicas, replicas, 1, words * replicas, replicas
+        stride = slots * words + _CACHE_LINE_WORDS  # threads keep off each other's cache lines
+        return stride * replicas, replicas, stride, words, 1
+
+    def _allocate(self, bound: Arguments) -> None:
+        run = self._run
+        sizes, *strides = map(Spread, zip(*map(self._shape, run.devices), strict=True))
+        memory = run.zeros(each(lambda size: size + -(-self._slots // 8), sizes))
+        self._layout = sliced(memory, 0, sizes), *strides
+        self._seen_flags = bound[self._seen] = each(
+            lambda array: array.view(np.uint8), sliced(memory, sizes, None)
         )
-        if run.device.kind == "gpu":  # neighbouring lanes update neighbouring words
-            self._strides = 1, words * self._replicas, self._replicas
-            size = slots * words * self._replicas
-        else:  # threads keep off each other's cache lines
-            self._strides = slots * words + _CACHE_LINE_WORDS, words, 1
-            size = self._strides[0] * self._replicas
-        memory = run.zeros(size + -(-slots // 8))
-        self._totals, self._seen_flags = memory[:size], memory[size:].view(np.uint8)
-        bound[self._seen] = self._seen_flags
-        bound.update(zip(self._layout, (self._totals, self._replicas, *self._strides), strict=True))
-        self._key_fields: dict[Column, Field] = {
-            column: each.allocate(slots, run.empty, bound) for column, each in self._key_writers.items()
+        bound.update(zip(self._layout_names, self._layout, strict=True))
+        self._key_fields = {
+            column: key.allocate(self._slots, run.empty, bound) for column, key in self._key_writers.items()
         }
 
-    def read_groups(self) -> Pipeline:
-        groups = Pipeline.over_range("groups", self._slots)
+    def read_groups(self, busy: Spread) -> Pipeline:
+        groups = Pipeline.over_range("groups", each(lambda has_groups: self._slots * has_groups, busy))
         writer, slot = groups.writer, groups.value(groups.index).code
         groups.notes.append(f"read the groups of {self._slots:,} slots")
-        groups.keys = [frozenset(column for column, _ in self._keys)]
-        if self._keys:
+        groups.keys = [frozenset(self._grouping.identifying)]
+        if self._keyed:
             groups.require(
                 f"{writer.argument('seen', self._seen_flags)}[{slot}]", self._expected_groups / self._slots
             )
         for column, field in self._key_fields.items():
             groups.define(column, partial(field.read, writer, column.name, slot))
-        names = ("totals", "replicas", "replica_stride", "slot_stride", "word_stride")
         totals, replicas, replica_stride, slot_stride, word_stride = map(
-            writer.argument, names, (self._totals, self._replicas, *self._strides)
+            writer.argument, _LAYOUT, self._layout
         )
 
         def word(index: int) -> str:
-            each, place = (
+            accumulator, place = (
                 self._measures.accumulators[index],
                 f"{slot} * {slot_stride} + {index} * {word_stride}",
             )
+            combine = writer.refer(accumulator.combine)
             return writer.let(
-                each.hint,
-                writer.call(
-                    merge_replicas, totals, place, replicas, replica_stride, writer.refer(each.combine)
-                ),
+                accumulator.hint,
+                writer.call(merge_replicas, totals, place, replicas, replica_stride, combine),
             )
 
         def leading_word(number: int) -> str:
@@ -224,5 +223,5 @@ class _Grouping:
         return groups
 
 
-def sums_floats(measure: Measure) -> bool:
-    return measure.reduction is Reduction.SUM and measure.argument.type.kind is Kind.FLOAT
+def _describe(measure: Measure) -> str:
+    return f"{measure.reduction}({'distinct ' * measure.distinct}{describe(measure.argument)})"

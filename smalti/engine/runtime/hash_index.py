@@ -2,9 +2,10 @@
 
 from smalti.engine.codegen.keys import Part, as_tuple
 from smalti.engine.codegen.writer import KernelWriter
+from smalti.engine.devices.spread import sliced
+from smalti.engine.runtime.launching import Arguments
 from smalti.engine.runtime.run import Run
 from smalti.operators.block.hash_table import find_key, insert_key
-from smalti.operators.targets import Argument
 
 # At a load of one half, so long a search practically never happens.
 _PATIENCE = 128
@@ -36,9 +37,9 @@ class HashIndex:
         )
         return writer.let(f"{hint}_slot", writer.call(find_key, table, slots, as_tuple(key)))
 
-    def allocate(self, run: Run, bound: dict[str, Argument], replayed: dict[str, Argument]) -> None:
+    def allocate(self, run: Run, bound: Arguments, replayed: Arguments) -> None:
         memory = run.zeros(self.slots * self._words + 1)
-        self._table, self._full = memory, memory[-1:]
+        self._table, self._full = memory, sliced(memory, -1, None)
         patience = self.slots if self.slots == self._enough_slots else min(self.slots, _PATIENCE)
         bound.update(zip(self._names, (self._table, self.slots, patience, self._full), strict=True))
         # The keys fitted once, so they will again; but in another order one might have to look further.
@@ -46,7 +47,7 @@ class HashIndex:
 
     def grew(self, run: Run) -> bool:
         """Whether the table was too small. If so, it is larger when next allocated."""
-        full = run.observe(self._full, [0])[0]
+        full = run.observe(self._full, [0]).any()
         if full:
             self.slots = min(self._enough_slots, self.slots * _GROWTH)
         return bool(full)

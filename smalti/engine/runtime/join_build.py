@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cache
 from math import prod
 
 import numpy as np
@@ -10,10 +11,12 @@ from smalti.engine.codegen.fields import Field, FieldWriter
 from smalti.engine.codegen.keys import Part, encode, pack
 from smalti.engine.codegen.pipeline import KeySet, Pipeline
 from smalti.engine.codegen.value import Value, both
+from smalti.engine.devices.spread import Spread
 from smalti.engine.plan.describe import describe
 from smalti.engine.plan.expressions import Column, Expression
 from smalti.engine.runtime.buffers import buffer, in_order_of_making
 from smalti.engine.runtime.hash_index import HashIndex
+from smalti.engine.runtime.launching import Arguments, Launcher
 from smalti.engine.runtime.run import Run
 from smalti.engine.storage.domain import Domain
 from smalti.engine.storage.packed import Coding
@@ -22,7 +25,6 @@ from smalti.operators.block.aggregate import max_word, min_word
 from smalti.operators.block.bitmap import bitmap_words, set_bit
 from smalti.operators.block.join import count_row, fill_lists, longest_list, place_lists
 from smalti.operators.block.reduce import summarise_bitmap
-from smalti.operators.targets import Argument, Array
 
 _MOST_BITS = 2**31
 
@@ -34,9 +36,9 @@ class JoinTable:
     distinct: float  # keys on either side, estimated
     keys: KeySet | None = None
     index: HashIndex | None = None  # without one, a key's slot is the key itself
-    counts: Array | None = None  # of each slot's rows; without these, the payload is stored by slot
-    firsts: Array | None = None
-    row_ids: Array | None = None
+    counts: Spread | None = None  # of each slot's rows; without these, the payload is stored by slot
+    firsts: Spread | None = None
+    row_ids: Spread | None = None
     longest: int = 1  # the most rows that one key has
     rows: float = 0
     payload: dict[Column, Field] = field(default_factory=dict)
@@ -44,7 +46,8 @@ class JoinTable:
 
 def most_bits(run: Run, rows: int) -> int:
     tuning = run.tuning
-    return min(_MOST_BITS, tuning.bits_a_slot * max(tuning.small_slots, tuning.slots_a_row * rows))
+    room = 2 * run.devices[0].tables.limit  # a quarter of the tables' bytes
+    return min(_MOST_BITS, room, tuning.bits_a_slot * max(tuning.small_slots, tuning.slots_a_row * rows))
 
 
 def packed_key(
@@ -84,24 +87,34 @@ def build_table(
         _build_by_row(run, pipeline, words, columns, table, label, has_bitmap, payload is not None)
 
 
-def _mark_key(run: Run, pipeline: Pipeline, key: Part) -> Array:
+def _mark_key(run: Run, pipeline: Pipeline, key: Part) -> Spread:
     # One more bit stands for a probe side's NULL, and stays clear.
     bitmap = run.zeros(bitmap_words(key.size + 1), np.dtype(np.uint32))
     pipeline.writer.do(pipeline.writer.call(set_bit, pipeline.writer.argument("matches", bitmap), key.code))
     return bitmap
 
 
-def _key_set(run: Run, table: JoinTable, bitmap: Array, key: Part, expected: float, label: str) -> KeySet:
-    undo, words = run.checkpoint(), bitmap_words(key.size + 1)
-    summary = run.zeros(3)
-    run.launch_kernel(summarise_bitmap, words, bitmap, summary)
-    count, least, greatest = run.observe(summary, [min(key.size, max(1, expected)), 0, 0])
-    is_run = not run.dry and count > 0 and max_word(greatest) - min_word(least) + 1 == count
-    if not is_run:
-        undo()
-    run.reports[-1].notes.append(f"{'about ' * run.dry}{count:,} keys")
-    share = min(1.0, count / min(key.size, table.distinct))
-    return KeySet(table.codings, bitmap, words, count, share, summary if is_run else None, label)
+def _key_set(run: Run, table: JoinTable, bitmap: Spread, key: Part, expected: float, label: str) -> KeySet:
+    words = bitmap_words(key.size + 1)
+
+    def summarise() -> Spread:
+        summary = run.zeros(3)
+        run.launch_kernel(summarise_bitmap, words, bitmap, summary)
+        return summary
+
+    undo, guess = run.checkpoint(), [min(key.size, max(1, expected)), min_word(0), max_word(key.size)]
+    summaries = run.observe(summarise(), guess).tolist()
+    undo()
+    spans = Spread(
+        [(min_word(least), max_word(greatest) + 1)] if count else [] for count, least, greatest in summaries
+    )
+    counts = [count for count, _, _ in summaries]
+    is_run = all(
+        stop - start == count for own, count in zip(spans, counts, strict=True) for start, stop in own
+    )
+    run.reports[-1].notes.append(f"{'about ' * run.dry}{max(counts):,} keys")
+    share = min(1.0, max(counts) / min(key.size, table.distinct))
+    return KeySet(table.codings, bitmap, words, max(counts), share, spans, is_run, cache(summarise), label)
 
 
 def _build_by_slot(
@@ -112,11 +125,11 @@ def _build_by_slot(
         for column in columns
     }
     bitmap = _mark_key(run, pipeline, key)
-    bound: dict[str, Argument] = {}
+    bound: Arguments = {}
     table.payload = {column: each.allocate(key.size, run.empty, bound) for column, each in writers.items()}
     stored = f", with {', '.join(column.name for column in columns)} by key" if columns else ""
     pipeline.notes.append(f"build a bitmap of {label}{stored}")
-    run.launch(run.render(pipeline, "build"), bound)
+    Launcher(run, pipeline, "build").launch(bound)
     table.keys = _key_set(run, table, bitmap, key, pipeline.expected_rows, label)
     table.rows = table.keys.count
 
@@ -135,16 +148,16 @@ def _build_by_row(
     for column, word in zip(key_columns, words, strict=True):
         pipeline.define_as(column, Value(word.code, Domain(BIGINT, 0, word.size - 1)))
     relation = buffer(run, pipeline, [*columns, *key_columns])
-    rows = table.rows = relation.rows
+    rows = table.rows = max(relation.counts)
     table.payload = {column: relation.fields[column] for column in columns}
 
-    indexing = Pipeline.over_relation(relation)
+    indexing = Pipeline.over_relation(relation, pipeline.name)
     writer = indexing.writer
     words = [
         Part(indexing.value(column).code, word.size) for column, word in zip(key_columns, words, strict=True)
     ]
     bitmap = _mark_key(run, indexing, words[0]) if has_bitmap else None
-    bound: dict[str, Argument] = {}
+    bound: Arguments = {}
     slot, slots = words[0].code, words[0].size
     if not has_bitmap or slots > max(run.tuning.small_slots, run.tuning.slots_a_row * rows):
         table.index = HashIndex(rows, rows)
@@ -162,19 +175,19 @@ def _build_by_row(
     indexing.notes.append(
         f"build {'a hash table' if table.index else 'an array'} of {slots:,} slots on {label}"
     )
-    run.launch(run.render(indexing, "index"), bound)
+    Launcher(run, indexing, "index").launch(bound)
     if bitmap is not None:
         table.keys = _key_set(run, table, bitmap, words[0], rows, label)
     if lists:
-        _list_rows(run, table, relation.rows, slots, places)
+        _list_rows(run, table, relation.counts, slots, places)
 
 
-def _list_rows(run: Run, table: JoinTable, rows: int, slots: int, places: Array) -> None:
+def _list_rows(run: Run, table: JoinTable, rows: Spread, slots: int, places: Spread) -> None:
     undo, longest = run.checkpoint(), run.zeros(1)
     run.launch_kernel(longest_list, slots, table.counts, longest)
-    table.longest = run.observe(longest, [2])[0]
+    table.longest = int(run.observe(longest, [2]).max())
     undo()
     if table.longest > 1:
-        table.row_ids = run.empty(rows, places.dtype)
+        table.row_ids = run.empty(rows, places[0].dtype)
         run.launch_kernel(place_lists, slots, table.counts, table.firsts, run.zeros(1))
         run.launch_kernel(fill_lists, rows, places, table.firsts, table.row_ids)

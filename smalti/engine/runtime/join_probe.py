@@ -42,13 +42,14 @@ def keep_keys(pipeline: Pipeline, keys: list[Expression], key_set: KeySet) -> No
     staged = pipeline.scan.staged(key) if pipeline.scan and len(keys) == 1 else None
     if staged and isinstance(key, Column) and is_stored_as(pipeline, key, key_set.codings[0]):
         stage = Stage(key, staged.planes[0].width, key_set.share, label)
-        if key_set.run_summary is None:
-            stage.bitmap, stage.words = writer.argument(hint, key_set.bitmap), key_set.words
-        else:
+        if key_set.is_run:
+            summary = writer.argument(f"{hint}_summary", key_set.summary())
             with writer.writing(pipeline.setup):
-                stage.span = writer.let(
-                    hint, writer.call(bitmap_span, writer.argument(f"{hint}_summary", key_set.run_summary))
-                )
+                stage.span = writer.let(hint, writer.call(bitmap_span, summary))
+        else:
+            stage.bitmap, stage.words = writer.argument(hint, key_set.bitmap), key_set.words
+        assert pipeline.scan is not None
+        pipeline.scan.prune_by_keys(key, key_set.spans, key_set.summary)
         pipeline.add_stage(stage)
     else:
         (word,), inside = packed_key(pipeline, keys, key_set.codings)
@@ -184,7 +185,7 @@ def _join_each(pipeline: Pipeline, table: JoinTable, probe: Probe, first: str, l
     writer = pipeline.writer
     place = writer.fresh(f"{table.name}_place")
     pipeline.multiply(table.longest, 1)
-    pipeline.work = int(pipeline.work * max(1, min(probe.matches, table.longest)))
+    pipeline.work_a_row *= max(1, min(probe.matches, table.longest))
     if probe.kind is JoinKind.INNER:
         writer.enter(f"for {place} in range({first}, {last})")
         _define_payload(pipeline, table, _listed_row(pipeline, table, place))
@@ -224,5 +225,5 @@ def _share_out(
     for column, code in zip(bounds, (start, f"min({last}, {start} + {size})"), strict=True):
         pipeline.define_as(column, Value(writer.let(column.name, code), Domain(BIGINT, 0, int(table.rows))))
     pieces = resume(pipeline, buffer(run, pipeline, [*keep, *bounds]))
-    pieces.work *= piece_rows
+    pieces.work_a_row *= piece_rows
     return pieces, pieces.value(bounds[0]).code, pieces.value(bounds[1]).code

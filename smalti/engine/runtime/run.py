@@ -1,175 +1,276 @@
-"""One execution of a plan, and its recording.
+"""One execution of a plan on some devices: its memory, and the steps that it records."""
 
-The first execution looks at row counts between pipelines, to size buffers and order stages. Tables do not
-change while a plan is kept, so those counts hold next time too: the recorded steps are then done again, all
-of them, without stopping to look.
-"""
-
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from smalti.engine.codegen.pipeline import Pipeline
-from smalti.engine.codegen.table_scan import SegmentAddresses
-from smalti.engine.codegen.writer import HostArray, Program
+from smalti.engine.caching.placement import Placement, Traffic, Use
+from smalti.engine.devices.arena import Arena
+from smalti.engine.devices.device import Device, Step, host_view
+from smalti.engine.devices.spread import Spread, each, on_device
 from smalti.engine.plan.estimates import Estimates
-from smalti.engine.runtime.device import Device, Step
-from smalti.errors import QueryError
-from smalti.operators.targets import Argument, Array, Kernel
+from smalti.engine.plan.nodes import Node
+from smalti.engine.runtime.assignment import Balance
+from smalti.engine.runtime.measuring import CLOCK_SLOTS, Measurements, Part, Report
+from smalti.engine.runtime.recording import Barrier, Work, side_by_side
+from smalti.operators.targets import Array, Kernel
+from smalti.operators.targets.block_intrinsics import MOST_TILE_COUNTERS
 
 INT64 = np.dtype(np.int64)
+_SMALL_ZEROED_BYTES = 2**19
 
 
 @dataclass
-class Report:
-    """A pipeline or a step between pipelines, for `explain`."""
+class Lessons:
+    """What earlier runs of a plan have shown."""
 
-    title: str
-    notes: list[str] = field(default_factory=list)
-    source: str | None = None
-    seconds: float | None = None
+    passes: dict[Node, int] = field(default_factory=dict)  # for operators whose tables did not fit at once
+    balances: dict[Node, Balance] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Rendered:
-    pipeline: Pipeline
-    program: Program
-    rows: int
-    report: Report
-
-
-class Replay:
-    def __init__(
-        self, device: Device, steps: list[tuple[Step, bool]], result: Callable[[], pa.Table]
-    ) -> None:
-        self._device = device
-        self._recorded = steps
-        self._steps: list[Step] | None = None
-        self._result = result
-
-    def __call__(self) -> pa.Table:
-        if self._steps is None:  # not sooner, since most queries are never repeated
-            runs = [
-                (fusable, [step for step, _ in run])
-                for fusable, run in groupby(self._recorded, lambda each: each[1])
-            ]
-            self._steps = [
-                step for fusable, run in runs for step in (self._device.fuse(run) if fusable else run)
-            ]
-        for step in self._steps:
-            step()
-        self._device.synchronise()
-        return self._result()
+class OverBudget(Exception):
+    """An operator's tables do not fit. The query starts again, with that operator in more passes."""
 
 
 class Run:
     """In a `dry` run nothing is launched, and estimates stand in for counts."""
 
-    def __init__(self, device: Device, estimates: Estimates, dry: bool = False, timed: bool = False) -> None:
-        self.device = device
-        self.tuning = device.tuning
+    def __init__(
+        self,
+        devices: list[Device],
+        placement: Placement,
+        estimates: Estimates,
+        lessons: Lessons,
+        join_strategy: str,
+        dry: bool = False,
+    ) -> None:
+        self.devices = Spread(devices)
+        self.placement = placement
         self.estimates = estimates
+        self.lessons = lessons
+        self.join_strategy = join_strategy
         self.dry = dry
+        self.tuning = devices[0].tuning
+        self.cache_version = placement.version  # when it began
+        self.hybrid = len(devices) > 1 and devices[-1].cache_bytes is None
+        self.most_passes = MOST_TILE_COUNTERS // len(devices)
         self.repeatable = True  # the counts are the same every time
         self.rounding_varies = False  # floats have been summed, in no fixed order
         self.reports: list[Report] = []
-        self.steps: list[tuple[Step, bool]] = []  # each with whether it only queues work on the device
-        self._timed = timed
-        device.arena.rewind()
+        self.parts: list[Part] = []
+        self.traffic: dict[Use, Traffic] = {}
+        self.recorded: list[Work | Barrier] = []
+        self._splittable: Node | None = None
+        self._in_pass = False
+        self._slots_used = [0] * len(devices)
+        self._last_stamps: list[int | None] = [None] * len(devices)
+        for device in devices:
+            for arena in device.arenas:
+                arena.rewind()
+        self._clocks = self.on_host(CLOCK_SLOTS + 1, INT64)
+        self._clock_views = [] if dry else [host_view(clock)[:CLOCK_SLOTS] for clock in self._clocks]
+        placement.begin_query()
 
-    def empty(self, count: int, dtype: np.dtype) -> Array:
-        return np.empty(0, dtype) if self.dry else self.device.arena.allocate(count, dtype)
+    def everywhere(self, value: Any) -> Spread:
+        return Spread(on_device(value, index) for index in range(len(self.devices)))
 
-    def zeros(self, count: int, dtype: np.dtype = INT64) -> Array:
-        array = self.empty(count, dtype)
-        self.clear(array)
+    def only_first(self, rows: int) -> Spread:
+        return Spread(rows * (index == 0) for index in range(len(self.devices)))
+
+    # Memory
+
+    def empty(self, count: int | Spread, dtype: np.dtype) -> Spread:
+        """For a table that is read at random."""
+        return each(
+            lambda device, size: self._allocate(device, device.tables, size, dtype), self.devices, count
+        )
+
+    def empty_buffer(self, count: int | Spread, dtype: np.dtype) -> Spread:
+        """For rows that are read in turn, and so may as well overflow into the host's memory."""
+        if self._in_pass:
+            return self.empty(count, dtype)
+        return each(
+            lambda device, size: self._allocate(device, device.buffers, size, dtype), self.devices, count
+        )
+
+    def on_host(self, count: int | Spread, dtype: np.dtype) -> Spread:
+        return each(
+            lambda device, size: self._allocate(device, device.spill, size, dtype), self.devices, count
+        )
+
+    def _allocate(self, device: Device, arena: Arena, count: int, dtype: np.dtype) -> Array:
+        if self.dry:
+            return np.empty(0, dtype)
+        array = arena.allocate(count, dtype)
+        node = self._splittable
+        if (
+            array is None
+            and arena is device.tables
+            and node
+            and (passes := self.passes(node)) < self.most_passes
+        ):
+            self.lessons.passes[node] = min(
+                self.most_passes, passes * max(4, -(-3 * count * dtype.itemsize // arena.limit))
+            )
+            raise OverBudget
+        if array is None and (array := device.spill.allocate(count, dtype)) is None:
+            raise MemoryError(
+                f"{count * dtype.itemsize / 1e9:,.1f} GB more are needed than the host can give"
+            )
         return array
 
-    def clear(self, array: Array) -> None:
-        self.step(partial(self.device.clear, array), fusable=True)
+    def zeros(self, count: int | Spread, dtype: np.dtype = INT64) -> Spread:
+        """Small arrays lie together, so that a replay clears them all at once."""
+        small = not self.dry and max(self.everywhere(count)) * dtype.itemsize <= _SMALL_ZEROED_BYTES
+        arrays = each(
+            lambda device, size: device.zeroed.allocate(size, dtype) if small else None, self.devices, count
+        )
+        if any(array is None for array in arrays):
+            arrays = self.empty(count, dtype)
+            self.clear(arrays)
+        else:
+            self._do(self._clearing(arrays), queued=True)
+        return arrays
 
-    def address(self, array: Array) -> int:
-        return 0 if self.dry else self.device.address(array)
+    def _clearing(self, arrays: Spread) -> Spread:
+        return each(lambda device, array: partial(device.clear, array), self.devices, arrays)
 
-    def step(self, step: Step, fusable: bool = False, replayed: Step | None = None) -> None:
-        if not self.dry:
-            step()
-            self.steps.append((replayed or step, fusable))
+    def clear(self, arrays: Spread) -> None:
+        self.step(self._clearing(arrays), queued=True)
 
-    def observe(self, array: Array, guess: Sequence[float]) -> list[int]:
-        return [int(each) for each in (guess if self.dry else self.device.to_host(array))]
+    def passes(self, node: Node) -> int:
+        return self.lessons.passes.get(node, self.tuning.least_passes)
+
+    @contextmanager
+    def splittable(self, node: Node | None, in_pass: bool = False) -> Iterator[None]:
+        """Tables made in here belong to an operator that can work in passes. A pass keeps nothing."""
+        before = self._splittable, self._in_pass
+        self._splittable, self._in_pass = node, in_pass
+        try:
+            yield
+        finally:
+            self._splittable, self._in_pass = before
+
+    def table_mark(self) -> Callable[[], None]:
+        """A function that frees the tables made from here on. Steps on one device never overlap."""
+        marks = [device.tables.mark() for device in self.devices]
+
+        def free() -> None:
+            for device, mark in zip(self.devices, marks, strict=True):
+                device.tables.rewind(mark)
+
+        return free
 
     def checkpoint(self) -> Callable[[], None]:
         """A function that forgets the steps and memory from here on."""
-        steps, memory = len(self.steps), self.device.arena.mark()
+        arenas = [arena for device in self.devices for arena in (device.tables, device.buffers, device.spill)]
+        marks = [arena.mark() for arena in arenas]
+        steps, parts, stamps = len(self.recorded), len(self.parts), list(self._last_stamps)
 
         def undo() -> None:
-            del self.steps[steps:]
-            self.device.arena.rewind(memory)
+            del self.recorded[steps:], self.parts[parts:]
+            self._last_stamps = list(stamps)
+            for arena, mark in zip(arenas, marks, strict=True):
+                arena.rewind(mark)
 
         return undo
 
-    def render(self, pipeline: Pipeline, purpose: str) -> Rendered:
-        head, rows = [pipeline.head], pipeline.source_rows
-        notes: list[str] = []
-        if pipeline.scan:
-            head, notes = pipeline.scan.finish(self.tuning, self.device.target.shared_bytes)
-            rows = pipeline.scan.row_count
-        sections = [pipeline.setup, *head, pipeline.body, pipeline.ending]
-        program = pipeline.writer.render(f"{purpose}_{pipeline.name}", sections)
-        self.reports.append(Report(program.name, notes + pipeline.notes, program.source))
-        return Rendered(pipeline, program, rows, self.reports[-1])
+    # Steps
 
-    def launch(
-        self, rendered: Rendered, bound: dict[str, Argument], replayed: dict[str, Argument] | None = None
-    ) -> None:
-        """Run a pipeline with its remaining arguments, of which some may be different when `replayed`."""
-        if self.dry:
-            return
-        pipeline, program = rendered.pipeline, rendered.program
-        bound = {pipeline.rows_argument: rendered.rows, **bound}
-        if program.failures:
-            bound["failure"] = self.zeros(1)
-            self.repeatable &= not self.rounding_varies
-        work = bound[pipeline.rows_argument] * pipeline.work // max(1, pipeline.source_rows)
+    def _work(self, steps: Spread, queued: bool) -> list[Work]:
+        return [Work(device, step, queued) for device, step in zip(self.devices, steps, strict=True) if step]
 
-        def prepare(values: dict[str, Argument]) -> Step:
-            arguments = [
-                self._on_device(values.get(name, default)) for name, default in program.arguments.items()
-            ]
-            shared_bytes = pipeline.scan.shared_bytes if pipeline.scan else 0
-            return self.device.target.prepare(program.kernel, arguments, work, shared_bytes)
+    def _do(self, steps: Spread, queued: bool) -> None:
+        if not self.dry and (work := self._work(steps, queued)):
+            side_by_side(work)()
 
-        first, again = prepare(bound), prepare(bound | replayed) if replayed else None
-        with self.timing(rendered.report):
-            self.step(first, fusable=True, replayed=again)
-        if program.failures and (failure := self.observe(bound["failure"], [0])[0]):
-            raise QueryError(program.failures[failure - 1])
+    def step(self, steps: Spread, queued: bool = False) -> None:
+        """Do and record a step, or None, on each device."""
+        self._do(steps, queued)
+        self.recorded += self._work(steps, queued)
 
-    def launch_kernel(self, kernel: Kernel, rows: int, *arguments: Argument) -> None:
-        """Run a kernel of the form `f(worker, rows, ...)`."""
+    def barrier(self, step: Step | None = None, replayed: Step | None = None) -> None:
+        """Wait for every device, and then take a step on the host."""
+        self.recorded.append(Barrier(replayed or step))
+        self._last_stamps = [None] * len(self.devices)
         if not self.dry:
-            self.step(self.device.target.prepare(kernel, [rows, *arguments], rows), fusable=True)
+            self.synchronise()
+            if step:
+                step()
 
-    @contextmanager
-    def timing(self, report: Report) -> Iterator[None]:
-        if self._timed:
-            self.device.synchronise()
-        start = time.perf_counter()
-        yield
-        if self._timed:
-            self.device.synchronise()
-            report.seconds = time.perf_counter() - start
+    def synchronise(self) -> None:
+        for device in self.devices:
+            device.synchronise()
 
-    def _on_device(self, argument: Any) -> Argument:
-        device = self.device
-        if isinstance(argument, SegmentAddresses):
-            return device.resident(device.address(device.resident(argument.plane.words)) + argument.offsets)
-        return device.resident(argument.array) if isinstance(argument, HostArray) else argument
+    def launch_kernel(
+        self, kernel: Kernel, rows: int | Spread, *arguments: Any, shared_bytes: int = 0
+    ) -> None:
+        """Run a kernel of the form `f(worker, rows, ...)`."""
+
+        def prepare(device: Device, count: int, *values: Any) -> Step | None:
+            return device.target.prepare(kernel, [count, *values], count, shared_bytes) if count else None
+
+        if not self.dry:
+            self.step(each(prepare, self.devices, rows, *arguments), queued=True)
+
+    def observe(self, arrays: Spread, guess: Sequence[float] | Spread) -> np.ndarray:
+        """The integers in each device's array, a row for each."""
+        if self.dry:
+            return np.array(self.everywhere(guess), np.int64)
+        return np.array(
+            [device.to_host(array) for device, array in zip(self.devices, arrays, strict=True)], np.int64
+        )
+
+    def recording(self) -> list[Work | Barrier]:
+        clears = [
+            Work(device, partial(device.clear, part), True)
+            for device in self.devices
+            for part in device.zeroed.used_parts()
+        ]
+        return [*clears, *self.recorded]
+
+    # Measurements
+
+    def report(self, title: str, notes: Sequence[str] = (), source: str | None = None) -> Report:
+        self.reports.append(Report(title, list(notes), source))
+        return self.reports[-1]
+
+    def measured_step(
+        self, parts: list[Part], steps: Spread, queued: bool, replayed: Spread | None = None
+    ) -> None:
+        """Like `step`, with a reading of the device's clock before and after each part."""
+        first: list[Work] = []
+        for part in parts:
+            index, last = part.index, self._last_stamps[part.index]
+            part.start, part.end = self._slots_used[index], self._slots_used[index] + 1
+            part.replay_start = part.start if last is None else last
+            self._slots_used[index], self._last_stamps[index] = part.end + 1, part.end
+            if self.dry:
+                continue
+            device = self.devices[index]
+            start, end = (self._stamp(index, slot) for slot in (part.start, part.end))
+            first += [start, Work(device, steps[index], queued), end]
+            self.recorded += [
+                *[start] * (last is None),
+                Work(device, (replayed or steps)[index], queued),
+                end,
+            ]
+        self.parts += parts
+        if first:
+            side_by_side(first)()
+
+    def _stamp(self, index: int, slot: int) -> Work:
+        slot = min(slot, CLOCK_SLOTS)  # one spare slot takes what no longer fits
+        return Work(
+            self.devices[index], self.devices[index].stamp(self._clocks[index][slot : slot + 1]), True
+        )
+
+    def measurements(self, traffic: dict[Use, Traffic], replayed: bool) -> Measurements:
+        clocks = [
+            clock[:used].copy() for clock, used in zip(self._clock_views, self._slots_used, strict=False)
+        ]
+        return Measurements([device.name for device in self.devices], self.parts, traffic, clocks, replayed)

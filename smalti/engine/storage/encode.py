@@ -30,7 +30,7 @@ def pack_column(
     if _worth_listing(coding, len(np.unique(sample)), rows):
         coding = Coding(domain, _values_present(pieces, domain, parallel))
         sample = _sample(pieces, starts, coding)
-    planes = tuple(Plane(width, np.zeros(packed_words(rows, width), np.uint32)) for width in coding.widths)
+    planes = tuple(Plane.of_zeros(width, rows) for width in coding.widths)
     task_rows = segment_rows * max(1, _TASK_ROWS // segment_rows)
 
     def pack_task(start: int) -> np.ndarray:

@@ -1,12 +1,14 @@
 """A column as the engine stores it."""
 
+import mmap
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from smalti.engine.storage.domain import Domain
-from smalti.operators.block.pack import unpack_rows
+from smalti.operators.block.pack import packed_words, unpack_rows
 from smalti.operators.targets.cpu import cpu_target
 
 # Larger sets of values are stored as their raw bits, since a code must leave room for NULL and for sums.
@@ -19,6 +21,18 @@ class Plane:
 
     width: int
     words: np.ndarray
+
+    @classmethod
+    def of_zeros(cls, width: int, rows: int) -> "Plane":
+        """On pages of its own, so that it can be pinned for a GPU."""
+        words = packed_words(rows, width)
+        try:
+            pages = mmap.mmap(-1, max(1, 4 * words), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        except OSError as error:
+            raise MemoryError(f"{4 * words:,} bytes for a column: {error}") from error
+        with suppress(AttributeError, OSError):  # where the system has them
+            pages.madvise(mmap.MADV_HUGEPAGE)
+        return cls(width, np.frombuffer(pages, np.uint32, words))
 
 
 @dataclass(frozen=True)

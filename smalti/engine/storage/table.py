@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from smalti.engine.storage.encode import pack_column
@@ -35,6 +36,8 @@ class Table:
         self.schema = source.schema
         self.rows = int(sum(source.piece_rows))
         self.segment_rows = segment_rows
+        self.segments = -(-self.rows // segment_rows)
+        self.segment_lengths = np.minimum(segment_rows, self.rows - np.arange(self.segments) * segment_rows)
         self._progress = progress
         self._packed: dict[str, PackedColumn] = {}
 

@@ -32,6 +32,16 @@ def locate(tile: int, segment_tiles: int) -> Place:
     return segment, np.uint32(tile - segment * segment_tiles)
 
 
+def locate_among(segments: Pointer, tile: int, segment_tiles: int) -> Place:
+    """For a scan that visits only some segments, whose numbers are listed."""
+    turn, within = locate(tile, segment_tiles)
+    return segments[turn], within
+
+
+def row_id(place: Place, segment_tiles: int, row: int) -> Any:
+    return (np.int64(place[0]) * segment_tiles + place[1]) * TILE_ROWS + row
+
+
 def load_tile(column: Pointer, width: int, place: Place) -> Tile:
     """Find a column's tile. Its words are read only when codes are unpacked."""
     segment, tile = place

@@ -35,6 +35,11 @@ def summarise_bitmap(worker: Worker, words: int, bitmap: Pointer, summary: Point
     reduce_into(summary, 2, greatest, greater, keep_greater)
 
 
+def may_hold_keys(bounds: Pointer, segment: int, summary: Pointer) -> bool:
+    """Whether a segment's least and greatest code leave room for any of a bitmap's."""
+    return bounds[2 * segment] <= max_word(summary[2]) and min_word(summary[1]) <= bounds[2 * segment + 1]
+
+
 def bitmap_span(summary: Pointer) -> tuple[int, int]:
     """The first set bit and the count: the span for `filter_range`, if the set bits are one run."""
     return min_word(summary[1]), summary[0]

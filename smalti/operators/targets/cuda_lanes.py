@@ -81,6 +81,14 @@ def send_add(typing: Any, words: Any, index: Any, value: Any) -> Lowering:
     return types.void(words, types.int64, types.int64), emit
 
 
+@intrinsic
+def gpu_nanoseconds(typing: Any) -> Lowering:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return inline_ptx(builder, "mov.u64 $0, %globaltimer;", "=l", I64)
+
+    return types.int64(), emit
+
+
 def prefetch_lines(words: Pointer, count: int) -> None:
     if _lane() < count:
         _prefetch(address_of(advance(words, _lane() * LANES)))

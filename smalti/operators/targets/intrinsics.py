@@ -133,6 +133,11 @@ def call_or(function: Callable[[Any], int], argument: Any, fallback: int) -> int
     """The int64 that a function returns, or `fallback` if it raises. A GPU thread would stop unnoticed."""
 
 
+@per_target
+def gpu_nanoseconds() -> int:
+    """The GPU's clock. The CPU has no need of it."""
+
+
 # Sharing out the work
 
 

@@ -1,0 +1,1 @@
+"""Which segments each device keeps, and where kernels find the others."""

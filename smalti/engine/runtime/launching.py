@@ -1,0 +1,206 @@
+"""Renders a finished pipeline for each kind of device, shares out its rows, and launches it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from smalti.engine.caching.cache import Entry
+from smalti.engine.caching.placement import Use
+from smalti.engine.caching.policies import Read
+from smalti.engine.codegen.pipeline import Pipeline
+from smalti.engine.codegen.stored import StoredColumns
+from smalti.engine.codegen.table_scan import Layout, TableScan
+from smalti.engine.codegen.tuning import Tuning
+from smalti.engine.codegen.writer import HostArray, Program
+from smalti.engine.devices.device import Device, Step
+from smalti.engine.devices.spread import Spread, on_device
+from smalti.engine.runtime.assignment import Balance, share_with_cpu
+from smalti.engine.runtime.measuring import Part, Report
+from smalti.engine.runtime.run import Run
+from smalti.errors import QueryError
+
+Arguments = dict[str, Any]  # by parameter name; each may be a `Spread`
+
+_LINK_SLOWNESS = 40  # a bit from the host takes this many times as long as one from a GPU's own memory
+_FETCH_BYTES = 32
+
+
+@dataclass(frozen=True)
+class _Share:
+    """One device's part of a pipeline."""
+
+    program: Program
+    layout: Layout | None
+    rows: int
+    segments: np.ndarray  # visited, in order
+    skipped: int  # of its own segments, never visited
+
+
+class Launcher:
+    def __init__(self, run: Run, pipeline: Pipeline, purpose: str) -> None:
+        self.pipeline = pipeline
+        self._run = run
+        rendered: dict[str, tuple[Program, Layout | None]] = {}
+        for device in run.devices:
+            if device.kind not in rendered:
+                rendered[device.kind] = self._render(device, purpose)
+        forms = [rendered[device.kind] for device in run.devices]
+        program, layout = forms[0]
+        notes = pipeline.notes
+        if pipeline.scan and layout:
+            self._shares = self._share_segments(pipeline.scan, forms)
+            notes = [self._describe_scan(pipeline.scan), *layout.notes, *notes]
+        else:
+            self._shares = [
+                _Share(*form, rows, np.empty(0, int), 0)
+                for form, rows in zip(forms, pipeline.counts, strict=True)
+            ]
+        self.rows = Spread(share.rows for share in self._shares)
+        self.report: Report = run.report(program.name, notes, program.source)
+
+    def _render(self, device: Device, purpose: str) -> tuple[Program, Layout | None]:
+        pipeline, layout = self.pipeline, None
+        if pipeline.scan:
+            layout = pipeline.scan.lay_out(
+                self._scan_tuning(device, pipeline.scan), device.target.shared_bytes, max(pipeline.counts)
+            )
+        sections = [
+            pipeline.setup,
+            *(layout.sections if layout else [pipeline.head]),
+            pipeline.body,
+            pipeline.ending,
+        ]
+        return pipeline.writer.render(f"{purpose}_{pipeline.name}", sections), layout
+
+    def _scan_tuning(self, device: Device, scan: TableScan) -> Tuning:
+        """If the columns cannot all be cached, bytes are what matters."""
+        size = sum(plane.words.nbytes for packed in scan.columns.values() for plane in packed.planes)
+        if device.kind != "gpu" or size * self.pipeline.busiest <= (device.cache_bytes or 0):
+            return device.tuning
+        costs = ("range_cost", "bitmap_cost", "miss_cost", "turn_cost")
+        return replace(
+            device.tuning, **{name: getattr(device.tuning, name) / _LINK_SLOWNESS for name in costs}
+        )
+
+    def _entries(self, stored: StoredColumns, program: Program) -> dict[str, Entry]:
+        return {
+            name: self._run.placement.entry(stored.table, column.name, plane)
+            for plane, (name, column) in stored.address_tables.items()
+            if name in program.arguments
+        }
+
+    def _share_segments(self, scan: TableScan, forms: list[tuple[Program, Layout | None]]) -> list[_Share]:
+        run, table = self._run, scan.table
+        owners = self._homes = run.placement.homes(table)
+        if run.hybrid and not self.pipeline.replicated:
+            program, layout = forms[0]
+            assert layout is not None
+            shares = {entry: layout.shares[entry.plane] for entry in self._entries(scan, program).values()}
+            balance = run.lessons.balances.setdefault(scan.node, Balance.guess(table, run.devices[-1]))
+            owners = owners.copy()
+            share_with_cpu(
+                run.placement, list(run.devices), owners, scan.visited[0] & scan.unpruned[0], shares, balance
+            )
+        divided = []
+        for index, form in enumerate(forms):
+            own = (owners == index) | self.pipeline.replicated
+            segments = np.flatnonzero(own & scan.visited[index])
+            rows = table.segment_lengths[segments].sum()
+            divided.append(_Share(*form, int(rows), segments, int(own.sum()) - len(segments)))
+        return divided
+
+    def _describe_scan(self, scan: TableScan) -> str:
+        read = (scan.visited & scan.unpruned).any(axis=0).sum()
+        where = " on every device" * (self.pipeline.replicated and len(self._run.devices) > 1)
+        table = scan.table
+        return f"scan {table.name}{where}: {table.rows:,} rows; {read:,} of {table.segments:,} segments"
+
+    def launch(self, bound: Arguments, replayed: Arguments | None = None, rows: Spread | None = None) -> None:
+        """Run on the source's first `rows`, with the remaining arguments. Some may differ when `replayed`."""
+        run, rows = self._run, rows or self.rows
+        if run.dry:
+            return
+        failures = self._shares[0].program.failures
+        if failures:
+            bound = {**bound, "failure": run.zeros(1)}
+            run.repeatable &= not run.rounding_varies
+        parts = [
+            self._part(index, count)
+            for index, count in enumerate(rows)
+            if count or self._shares[index].skipped
+        ]
+        uses = [use for part in parts for use in part.uses]
+        run.traffic.update(zip(uses, run.placement.prepare(uses), strict=True))
+
+        def steps(values: Arguments) -> Spread:
+            return Spread(
+                self._prepare(index, count, values) if count else _nothing for index, count in enumerate(rows)
+            )
+
+        run.measured_step(parts, steps(bound), True, steps(bound | replayed) if replayed else None)
+        if failures and (failure := run.observe(bound["failure"], [0]).max()):
+            raise QueryError(failures[failure - 1])
+
+    def _part(self, index: int, rows: int) -> Part:
+        run, pipeline, share = self._run, self.pipeline, self._shares[index]
+        device, part = run.devices[index], Part(self.report, index, rows)
+        if (scan := pipeline.scan) and share.layout:
+            visited = share.segments[: -(-rows // scan.table.segment_rows)]
+            segments = visited[scan.unpruned[index, visited]]
+            part.segments, part.skipped = len(segments), share.skipped + len(visited) - len(segments)
+            part.scan = None if pipeline.replicated else scan.node
+            shares = {
+                entry: share.layout.shares[entry.plane]
+                for entry in self._entries(scan, share.program).values()
+            }
+            for entry in shares:
+                entry.readers = len(run.placement.caches) if pipeline.replicated else 1
+            part.uses += _uses(device, shares, segments, Use.READ)
+            if run.hybrid and part.scan and device is not run.devices[-1]:
+                # The policy must hear of the segments that the CPU took too, or they would never be cached.
+                taken = self._shares[-1].segments
+                part.uses += _uses(
+                    device,
+                    shares,
+                    taken[(self._homes[taken] == index) & scan.unpruned[index, taken]],
+                    Use.WISHED,
+                )
+        for stored in pipeline.gathers:
+            reached = pipeline.expected_rows * rows / max(1, pipeline.source_rows)
+            entries = self._entries(stored, share.program).values()
+            shares = {entry: reached * _FETCH_BYTES / max(1, entry.plane.words.nbytes) for entry in entries}
+            part.uses += _uses(device, shares, np.arange(stored.table.segments), Use.GATHERED)
+        return part
+
+    def _prepare(self, index: int, rows: int, bound: Arguments) -> Step:
+        run, pipeline, share = self._run, self.pipeline, self._shares[index]
+        device, values = (
+            run.devices[index],
+            {**share.program.arguments, **bound, pipeline.rows_argument: rows},
+        )
+        if pipeline.scan:
+            values[pipeline.scan.segments] = device.upload(share.segments.astype(np.uint32))
+        for stored in ([pipeline.scan] if pipeline.scan else []) + pipeline.gathers:
+            for name, entry in self._entries(stored, share.program).items():
+                values[name] = run.placement.address_table(device, entry)
+        arguments = [on_device(values[name], index) for name in share.program.arguments]
+        arguments = [
+            run.placement.constant(device, each.array) if isinstance(each, HostArray) else each
+            for each in arguments
+        ]
+        work = int(rows * pipeline.work_a_row)
+        return device.target.prepare(
+            share.program.kernel, arguments, work, share.layout.shared_bytes if share.layout else 0
+        )
+
+
+def _nothing() -> None:
+    """The step of a device that skips all its segments."""
+
+
+def _uses(device: Device, shares: dict[Entry, float], segments: np.ndarray, kind: str) -> list[Use]:
+    if not shares or not len(segments):
+        return []
+    reads = [Read(entry.column, segments, share) for entry, share in shares.items()]
+    return [Use(device, [(entry, segments) for entry in shares], reads, kind)]

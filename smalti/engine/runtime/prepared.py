@@ -1,0 +1,123 @@
+"""A plan that a session keeps, with what it has learnt and the recording of its last run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from smalti.engine.caching.cache import total_bytes
+from smalti.engine.caching.placement import Placement, Traffic, Use
+from smalti.engine.devices.device import Device
+from smalti.engine.plan.estimates import Estimates
+from smalti.engine.plan.nodes import Query
+from smalti.engine.plan.rewrite import optimise
+from smalti.engine.runtime.deliver import deliver
+from smalti.engine.runtime.measuring import Measurements
+from smalti.engine.runtime.recording import compile_steps
+from smalti.engine.runtime.run import Lessons, OverBudget, Run
+
+_MOST_REBALANCINGS = 2  # for one state of the caches
+
+
+@dataclass(frozen=True)
+class Answer:
+    table: pa.Table
+    measurements: Measurements
+
+
+class _Replay:
+    def __init__(self, run: Run, result: Callable[[], pa.Table]) -> None:
+        self.run = run
+        self.version = run.cache_version
+        self._result = result
+        self._recording = run.recording()
+        self._steps: list[Callable[[], None]] | None = None
+        self._uses = [use for part in run.parts for use in part.uses]
+        self._traffic: dict[Use, Traffic] = {}
+        self._settled: int | None = None  # the version of the caches that held everything
+
+    def __call__(self) -> Answer:
+        placement = self.run.placement
+        if self._steps is None:  # not sooner, since most queries are never repeated
+            self._steps = compile_steps(self.run.devices, self._recording)
+        if self._settled == placement.version:
+            placement.note(self._uses)
+        else:
+            placement.begin_query()
+            self._traffic = dict(zip(self._uses, placement.prepare(self._uses), strict=True))
+            self._settled = None if any(each.misses for each in self._traffic.values()) else placement.version
+        for step in self._steps:
+            step()
+        return Answer(self._result(), self.run.measurements(self._traffic, replayed=True))
+
+
+class Prepared:
+    def __init__(self, query: Query, devices: list[Device], placement: Placement, join_strategy: str) -> None:
+        self.estimates = Estimates(query.root)
+        self.query = optimise(query, self.estimates)
+        self.replay: _Replay | None = None
+        self._devices, self._placement, self._join_strategy = devices, placement, join_strategy
+        self._lessons = Lessons()
+        self._beside_cpu = 0 < len(placement.caches) < len(devices)
+        self._cpu_hinders = False
+        self._rebalancings = 0
+
+    def start(self, dry: bool = False) -> Run:
+        devices = self._devices[:-1] if self._beside_cpu and not self._cpu_helps() else self._devices
+        return Run(devices, self._placement, self.estimates, self._lessons, self._join_strategy, dry)
+
+    def _cpu_helps(self) -> bool:
+        """Whether much would be read from the host. If not, the CPU's copy of each join only costs time."""
+        beyond = 0
+        for device, cache in self._placement.caches.items():
+            wanted = {
+                entry: segments
+                for column, scan in self.estimates.scans.items()
+                for entry, segments in self._placement.at_home(scan.table, [column.name])[device]
+            }
+            beyond += max(0, total_bytes(cache.missing(list(wanted.items()))) - cache.slots.free_bytes)
+        return beyond > self._devices[0].tuning.hybrid_bytes and not self._cpu_hinders
+
+    def answer(self, make_room: Callable[[], None]) -> tuple[Answer, Run]:
+        if self.replay and self._beside_cpu and self.replay.version != self._placement.version:
+            self.replay, self._rebalancings = None, 0  # which segments the CPU should take has changed
+        if self.replay:
+            run, answer = self.replay.run, self.replay()
+        else:
+            run, answer = self._run_afresh(make_room)
+        if run.hybrid:
+            self._learn(run, answer.measurements)
+        return answer, run
+
+    def _run_afresh(self, make_room: Callable[[], None]) -> tuple[Run, Answer]:
+        while True:
+            make_room()
+            run = self.start()
+            try:
+                result = deliver(run, self.query)
+            except OverBudget:
+                continue
+            finally:
+                run.synchronise()
+            self.replay = _Replay(run, result) if run.repeatable else None
+            return run, Answer(result(), run.measurements(run.traffic, replayed=False))
+
+    def _learn(self, run: Run, measurements: Measurements) -> None:
+        """Move the line between the CPU's segments and the others', or leave out a CPU that hinders."""
+        if self._rebalancings > _MOST_REBALANCINGS:
+            return
+        cpu, uneven, spared = len(run.devices) - 1, False, 0.0
+        seconds = {part: measurements.seconds(part) or 0.0 for part in run.parts}
+        for node, balance in self._lessons.balances.items():
+            scans = [part for part in run.parts if part.scan is node]
+            others = max((seconds[part] for part in scans if part.index != cpu), default=0.0)
+            spared += balance.link_seconds_spared
+            uneven |= balance.learn(sum(seconds[part] for part in scans if part.index == cpu), others)
+        self._rebalancings += 1
+        if uneven and self._rebalancings <= _MOST_REBALANCINGS:
+            self.replay = None
+            return
+        self._rebalancings = _MOST_REBALANCINGS + 1
+        totals = [sum(seconds[part] for part in run.parts if part.index == index) for index in range(cpu + 1)]
+        if totals[cpu] / run.tuning.cpu_patience > max(totals[:cpu]) + spared:
+            self._cpu_hinders, self.replay = True, None
