@@ -79,15 +79,13 @@ def _setup_lines(report: Report) -> list[str]:
     settings = report.settings
     origin = f"from {settings.data}" if settings.data else f"at scale factor {settings.scale_factor:g}"
     largest = max(report.table_rows, key=lambda name: report.table_rows[name])
-    memory = f"{byte_size(report.resident_bytes)} resident"
+    memory = f"; {byte_size(report.resident_bytes)} cached" if report.resident_bytes else ""
     lines = [f"{_TITLES[settings.suite]} {origin}: {counted(report.table_rows[largest], 'row')} in {largest}"]
     lines.append(f"Device: {report.device}")
     if report.device_kind == "gpu":
         lines.append(f"Host:   {report.host}")
-        memory += f", {byte_size(report.reserved_bytes)} of GPU memory held"
-    lines.append(
-        f"Load:   {report.open_seconds:.2f} s to open, {report.load_seconds:.2f} s to pack; {memory}"
-    )
+        memory += f"; {byte_size(report.reserved_bytes)} of GPU memory held"
+    lines.append(f"Load:   {report.open_seconds:.2f} s to open, {report.load_seconds:.2f} s to pack{memory}")
     if duckdb := report.duckdb:
         threads = counted(duckdb.threads, "thread")
         lines.append(

@@ -111,7 +111,7 @@ class SegmentCache:
     def _take_slots(
         self, wanted: Iterator[tuple[float, Entry, int]], victims: Iterator[tuple[float, Entry, int]]
     ) -> list[tuple[Entry, int]]:
-        taken = []
+        taken: list[tuple[Entry, int]] = []
         for score, entry, segment in wanted:
             while (address := self.slots.take(int(entry.sizes[segment]))) is None:
                 victim = next(victims, None)

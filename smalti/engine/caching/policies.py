@@ -1,7 +1,7 @@
 """Cache policies. A policy scores segments; a cache keeps those that score highest."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 from weakref import WeakKeyDictionary
@@ -126,7 +126,11 @@ class Semantic(_History):
         return (self.history(column)[0] + held) * worth
 
 
-_NAMED = {"lru": LeastRecentlyUsed, "lfu": LeastFrequentlyUsed, "lru2": LeastRecentlyUsedTwice}
+_NAMED: dict[str | None, Callable[[], CachePolicy]] = {
+    "lru": LeastRecentlyUsed,
+    "lfu": LeastFrequentlyUsed,
+    "lru2": LeastRecentlyUsedTwice,
+}
 POLICY_NAMES = ("semantic", *_NAMED)
 
 # Beside a CPU, caching one column of a segment saves little: the CPU would still be the faster place for it.

@@ -2,9 +2,8 @@
 
 from bisect import bisect
 
-from smalti.engine.devices.arena import address_of
 from smalti.engine.devices.device import Device
-from smalti.operators.targets import Array
+from smalti.operators.targets import Array, address_of
 
 _LEAST_SLAB_BYTES = 2**25
 _SLAB_GAP = 128  # unused bytes at the end of a slab, so that no hole runs on into another slab

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from smalti.operators.targets import Array
+from smalti.operators.targets import Array, address_of
 
 _ALIGNMENT = 256
 _CHUNK_BYTES = 2**25
@@ -63,7 +63,3 @@ class Arena:
 
     def release(self) -> None:
         self._chunks, self._used = [], []
-
-
-def address_of(array: Array) -> int:
-    return array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr

@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from smalti.engine.codegen.tuning import Tuning
-from smalti.engine.devices.arena import Arena, address_of
-from smalti.operators.targets import Array, Target
+from smalti.engine.devices.arena import Arena
+from smalti.operators.targets import Array, Target, address_of
 
 Step = Callable[[], None]
 

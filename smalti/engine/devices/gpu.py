@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from smalti.engine.codegen.tuning import Tuning
-from smalti.engine.devices.arena import address_of
 from smalti.engine.devices.device import Device, Step
 from smalti.operators.block.clock import read_clock
-from smalti.operators.targets import Array
+from smalti.operators.targets import Array, address_of
 from smalti.operators.targets.discovery import cuda_target
 from smalti.operators.targets.intrinsics import LANES
 

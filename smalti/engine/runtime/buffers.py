@@ -5,12 +5,11 @@ from collections.abc import Iterable
 from smalti.engine.codegen.fields import Field, FieldWriter, Relation
 from smalti.engine.codegen.pipeline import Pipeline
 from smalti.engine.codegen.writer import HostArray
-from smalti.engine.devices.arena import address_of
 from smalti.engine.devices.spread import Spread, each
 from smalti.engine.plan.expressions import Column
 from smalti.engine.runtime.launching import Arguments, Launcher
 from smalti.engine.runtime.run import Run
-from smalti.operators.targets import Array
+from smalti.operators.targets import Array, address_of
 from smalti.operators.targets.intrinsics import claim_row, flush_rows
 from smalti.operators.targets.layout import STAGING_ROWS, describe_output
 

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from smalti.engine.codegen.pipeline import Pipeline
-from smalti.engine.devices.arena import address_of
 from smalti.engine.devices.device import Device, host_view
 from smalti.engine.devices.spread import Spread, each
 from smalti.engine.plan.expressions import Column
@@ -20,7 +19,7 @@ from smalti.engine.runtime.grouping import sums_floats
 from smalti.engine.runtime.ordering import buffer_for_sorting
 from smalti.engine.runtime.run import Run
 from smalti.engine.runtime.sorting import Unsorted, sort_on_devices
-from smalti.operators.targets import Array
+from smalti.operators.targets import Array, address_of
 
 _STAGED_BYTES = 2**20  # an array up to this size comes to the host through pinned memory, inside the graph
 

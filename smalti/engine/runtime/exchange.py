@@ -11,7 +11,6 @@ import numpy as np
 from smalti.engine.codegen.fields import Field, Relation
 from smalti.engine.codegen.pipeline import Pipeline
 from smalti.engine.codegen.value import Value
-from smalti.engine.devices.arena import address_of
 from smalti.engine.devices.device import Device
 from smalti.engine.devices.spread import Spread, each
 from smalti.engine.plan.expressions import Column
@@ -22,7 +21,7 @@ from smalti.engine.storage.domain import Domain
 from smalti.engine.types import BIGINT
 from smalti.operators.block.partition import counter_words, describe_outputs
 from smalti.operators.block.permute import list_by_destination, take_rows
-from smalti.operators.targets import Array
+from smalti.operators.targets import Array, address_of
 from smalti.operators.targets.block_intrinsics import MOST_TILE_COUNTERS
 
 

@@ -1,9 +1,13 @@
-"""Kernels that move whole columns into and out of the packed layout that `load` describes."""
+"""Moves whole columns into and out of the packed layout that `load` describes."""
+
+from typing import NamedTuple
 
 import numpy as np
 
+from smalti.errors import Error
 from smalti.operators.block.load import unpack
-from smalti.operators.targets import Kernel
+from smalti.operators.targets import Array, Kernel, Target, address_of
+from smalti.operators.targets.cpu import cpu_target
 from smalti.operators.targets.intrinsics import LANES, TILE_ROWS, Pointer, Worker, advance, my_rows
 
 
@@ -31,3 +35,20 @@ def pack_tiles(worker: Worker, tiles: int, codes: Pointer, width: int, words: Po
 def unpack_rows(worker: Worker, rows: int, words: Pointer, width: int, codes: Pointer) -> None:
     for row in my_rows(worker, rows):
         codes[row] = unpack((advance(words, (row >> 10) * LANES * width), width), row & (TILE_ROWS - 1))
+
+
+class Packed(NamedTuple):
+    addresses: Array  # of the segments, for `load_tile` and `gather`
+    words: Array  # which must be kept for as long as the addresses are used
+
+
+def pack_column(target: Target, codes: np.ndarray, width: int, segment_tiles: int) -> Packed:
+    """Pack integers from 0 up to 2**width into a target's memory, for a kernel written by hand."""
+    if not 1 <= width <= 32 or (len(codes) and not 0 <= codes.min() <= codes.max() < 2**width):
+        raise Error(f"codes must lie from 0 up to 2**width, and width from 1 to 32; the width is {width}")
+    padded = np.pad(codes.astype(np.uint32), (0, -len(codes) % TILE_ROWS))
+    words = np.zeros(packed_words(len(codes), width), np.uint32)
+    cpu_target().launch(pack_tiles, [len(padded) // TILE_ROWS, padded, width, words], len(padded))
+    words = target.xp.asarray(words)
+    offsets = np.arange(0, words.nbytes, 4 * segment_tiles * LANES * width)
+    return Packed(target.xp.asarray(address_of(words) + offsets), words)

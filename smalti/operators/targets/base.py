@@ -28,6 +28,10 @@ class Kernel:
         self.loaded: dict[tuple[Target, Signature], Any] = {}
 
 
+def address_of(array: Array) -> int:
+    return array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
+
+
 def signature_of(arguments: Sequence[Argument]) -> Signature:
     return tuple(_type_name(argument) for argument in arguments)
 
