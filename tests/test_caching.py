@@ -32,7 +32,7 @@ def read(db, *columns):
     shares = []
     for column in columns:
         result = db.sql(f"select sum({column}) from t")
-        assert result.to_arrow()[0][0].as_py() == VALUES[column].sum()
+        assert result.to_arrow()[0][0].as_py() == int(VALUES[column].sum())
         shares.append(sum(each.cache_hits for each in scans(result)) / SEGMENTS)
         for use in db.memory().values():
             assert use.cached <= use.cache_reserved <= use.cache_size
@@ -72,7 +72,7 @@ def test_policies(connect, policy, columns, hits):
 def test_the_semantic_policy_prefers_a_filtered_column_to_a_gathered_one(connect):
     db = connect(cache_size=ONE_COLUMN)
     for _ in range(3):
-        (scan,) = scans(db.sql("select sum(a) from t where b < 30"))
+        (scan,) = scans(db.sql("select sum(a) from t where b between 500 and 530"))
     assert scan.cache_hits == SEGMENTS
     assert scan.link_bytes["host"] < COLUMN_BYTES / 10
 
@@ -81,7 +81,7 @@ def test_a_running_query_keeps_its_segments(connect):
     db = connect(cache_size=ONE_COLUMN, cache_policy="lru")
     for _ in range(3):
         result = db.sql("select (select sum(a) from t) + (select sum(b) from t)")
-        assert result.to_arrow()[0][0].as_py() == VALUES["a"].sum() + VALUES["b"].sum()
+        assert result.to_arrow()[0][0].as_py() == int(VALUES["a"].sum() + VALUES["b"].sum())
     assert sorted(each.cache_hits for each in scans(result)) == [0, SEGMENTS]
 
 
@@ -135,7 +135,6 @@ def test_a_dimension_is_copied_to_every_device_if_there_is_room(connect):
 
 def test_with_little_room_a_dimension_is_read_from_a_peer(connect):
     db = connect(2, join_strategy="replicate", cache_size=COLUMN_BYTES // 2 + 9 * 1024)
-    db.load("d", pa.table({"key": np.arange(2**13), "x": np.arange(2**13) % 8}))
     assert dimension_traffic(db) & set(db.memory())
 
 

@@ -68,7 +68,7 @@ def test_two_empty_answers_prove_nothing():
 def test_bench_times_both_engines():
     report = json.loads(output_of("bench", "tpch", "q6", "--sf", 0.002, "--repeat", 1, "--format", "json"))
     (query,) = report["queries"]
-    assert query["check"] == "same" and report["resident_bytes"] > 0
+    assert query["check"] == "same" and report["load_seconds"] > 0
     assert report["total"]["duckdb_ratio"] == pytest.approx(query["duckdb_warm_ms"] / query["warm_ms"])
 
 

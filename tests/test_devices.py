@@ -70,7 +70,7 @@ def test_copartition_reads_only_its_range_of_the_build_side(several):
 
 
 def test_auto_follows_the_cost(several):
-    pair = Pair(several, tables(), tuning={"exchange_rows": 1000})
+    pair = Pair(several, tables(), tuning={"exchange_rows": 10})
     assert "this device's range" in pair.session.explain(JOIN.format("parent"))
     assert "broadcast" in pair.session.explain(JOIN.format("other") + " where x = 1")
     assert "shuffle" in pair.session.explain("select count(*) from line a join line b on a.u = b.v")

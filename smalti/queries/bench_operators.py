@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from smalti.engine.runtime.device import open_device
+from smalti.engine.devices.choice import open_devices
 from smalti.errors import DeviceError, Error
 from smalti.operators import compact, multisplit, sort, split
 from smalti.operators.targets import Array
@@ -45,7 +45,10 @@ def run(device: str, sizes: list[int] | None, repeat: int) -> list[dict[str, Any
     """A row for each operator, size, distribution and peer. Times are medians of whole calls, in ms."""
     if repeat < 1 or min(sizes or SIZES) < 1:
         raise Error("sizes and the number of repeats must be at least 1")
-    target = open_device(device).target
+    opened, *others = open_devices(device, None, None)
+    if others:
+        raise DeviceError(f"the operators work on one device, not on {device!r}")
+    target = opened.target
     xp, on_gpu = target.xp, isinstance(target, CudaTarget)
     wait = xp.cuda.runtime.deviceSynchronize if on_gpu else lambda: None
     rows: list[dict[str, Any]] = []

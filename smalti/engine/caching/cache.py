@@ -87,9 +87,16 @@ class SegmentCache:
         if missing and self.slots.limit:
             while self._unheard:
                 self._policy.record(self._unheard.popleft())
-            scores = {entry: self._scores(entry, worth(entry)) for entry in self._holdings}
+            worths = {entry: worth(entry) for entry in self._holdings}
+            scores = {entry: self._scores(entry, own) for entry, own in worths.items()}
+            # A second copy may go even if this query reads the segment: it will find the peer's.
             evictable = [
-                (entry, np.flatnonzero((held.addresses != 0) & ~held.pinned & (held.used_by != query)))
+                (
+                    entry,
+                    np.flatnonzero(
+                        (held.addresses != 0) & ~held.pinned & ((held.used_by != query) | (worths[entry] < 1))
+                    ),
+                )
                 for entry, held in self._holdings.items()
             ]
             best_first = _by_score(missing, scores, descending=True)

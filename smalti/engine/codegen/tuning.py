@@ -33,7 +33,7 @@ class Tuning:
     # Devices and passes
     least_passes: int = 1
     gather_rows: int = 2**17  # up to this many rows are merged or sorted on one device
-    exchange_rows: float = 1e7  # the rows that could be scanned in the time that any exchange takes
+    exchange_rows: float = 5e7  # the rows that could be scanned in the time that any exchange takes
     late_reading: float = 1  # row ids are sent instead of values if that moves less than this share of bytes
     hybrid_bytes: int = 2**26  # the CPU joins in when more than this would be read from the host,
     cpu_patience: float = 1  # and stays unless it takes this many times as long as doing without it would

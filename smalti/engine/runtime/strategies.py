@@ -17,7 +17,7 @@ COPARTITION = "copartition"  # each builds only the range of keys that its own p
 STRATEGIES = ("auto", REPLICATE, BROADCAST, SHUFFLE, COPARTITION)
 
 # For each row, in the time that scanning one takes.
-_INSERT_COST, _SEND_COST = 5, 12
+_DIRECT_COST, _HASHED_COST, _SEND_COST = 10, 80, 50
 _TABLE_BYTES_A_ROW = 32
 
 
@@ -34,19 +34,21 @@ def choose_strategy(run: Run, probe: Pipeline, right: Node, keys: list[JoinKey])
         return REPLICATE
 
     scanned, built, exchange = rows_scanned(right), run.estimates.rows(right), run.tuning.exchange_rows
+    unique = any(packed and packed.unique for packed in (run.estimates.packed(key.right) for key in keys))
+    insert = _DIRECT_COST if unique else _HASHED_COST
     costs = {
-        REPLICATE: scanned + built * _INSERT_COST,
-        BROADCAST: scanned / devices + built * (_INSERT_COST + _SEND_COST) + exchange,
+        REPLICATE: scanned + built * insert,
+        BROADCAST: scanned / devices + built * (insert + _SEND_COST) + exchange,
     }
     if built * _TABLE_BYTES_A_ROW > run.devices[0].tables.limit:
         costs = {name: cost * devices for name, cost in costs.items()}  # these would need passes
     if keys:
         sent = (built + probe.expected_rows) * _SEND_COST
-        costs[SHUFFLE] = (scanned + built * _INSERT_COST + sent) / devices + 2 * exchange
+        costs[SHUFFLE] = (scanned + built * insert + sent) / devices + 2 * exchange
     if ranges:
         whole = max(high for _, high in ranges[1]) - min(low for low, _ in ranges[1]) + 1
         share = max(high - low + 1 for low, high in ranges[1]) / max(1, whole)
-        costs[COPARTITION] = (scanned + built * _INSERT_COST) * share + exchange / 10
+        costs[COPARTITION] = (scanned + built * insert) * share + exchange / 10
     return min(costs, key=lambda name: costs[name])
 
 
