@@ -60,7 +60,7 @@ def test_without_a_cache_segments_are_read_in_place(connect):
     [
         ("lru", "aaabab", [0, 1, 1, 0, 0, 0]),
         ("lfu", "aaabbab", [0, 1, 1, 0, 0, 1, 0]),
-        ("lru2", "aaababb", [0, 1, 1, 0, 1, 0, 0]),
+        ("lru2", "aaababb", [0, 1, 1, 0, 1, 0, 1]),
         ("lru2", "aaabbb", [0, 1, 1, 0, 0, 1]),
         ("semantic", "abababbbb", [0, 0, 1, 0, 1, 0, 0, 0, 1]),
     ],

@@ -34,8 +34,9 @@ def choose_strategy(run: Run, probe: Pipeline, right: Node, keys: list[JoinKey])
         return REPLICATE
 
     scanned, built, exchange = rows_scanned(right), run.estimates.rows(right), run.tuning.exchange_rows
-    unique = any(packed and packed.unique for packed in (run.estimates.packed(key.right) for key in keys))
-    insert = _DIRECT_COST if unique else _HASHED_COST
+    stored = filter(None, (run.estimates.packed(key.right) for key in keys))
+    direct = any(each.unique and each.coding.codes <= run.tuning.slots_a_row * each.rows for each in stored)
+    insert = _DIRECT_COST if direct else _HASHED_COST
     costs = {
         REPLICATE: scanned + built * insert,
         BROADCAST: scanned / devices + built * (insert + _SEND_COST) + exchange,
