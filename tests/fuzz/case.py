@@ -25,6 +25,7 @@ _TEXT_LIMITS = [_USUAL_TEXT_LIMITS] * 3 + [(4, 4), (4, pieces.ALWAYS_SORTED_TEXT
 
 class Finding(StrEnum):
     AGREED = "agreed"
+    AGREED_UNOPTIMISED = "agreed once DuckDB's optimiser was off"
     EMPTY = "empty"
     BOTH_FAILED = "failed on both sides"
     UNSUPPORTED = "refused as unsupported"
@@ -38,8 +39,6 @@ class Case:
         self.cramped = random.random() < 0.5
         self.text_limits = random.choice(_TEXT_LIMITS)
         self.pair = Pair(device, self.tables, self.cramped)
-        # DuckDB packs group keys by bounds that are wrong for yearweek(), and then gives wrong keys.
-        self.pair.duckdb.execute("SET disabled_optimizers = 'compressed_materialization'")
         # DuckDB is quick and compiling is slow, so draw until a query is worth compiling.
         may_be_empty = random.random() < 0.1
         for _ in range(_DRAWS):
@@ -74,7 +73,19 @@ class Case:
             return self.pair.session.sql(self.query.sql, self.query.parameters).to_arrow()
 
     def judge(self):
-        """A finding, and what went wrong if anything did. The first run plans, and the second replays."""
+        """A finding, and what went wrong if anything did."""
+        finding, detail = self._judge_runs()
+        if finding is Finding.DIFFERED:
+            # DuckDB 2.0 misplaces filters above a FULL JOIN, and packs yearweek() keys into too few bits.
+            self.pair.duckdb.execute("PRAGMA disable_optimizer")
+            self.expected = self.ask_duckdb()
+            self.pair.session.add_tables({})  # forgets the plan, so that a first run is judged again
+            if self._judge_runs()[0] in (Finding.AGREED, Finding.EMPTY):
+                return Finding.AGREED_UNOPTIMISED, detail
+        return finding, detail
+
+    def _judge_runs(self):
+        """The first run plans, and the second replays."""
         for run in ("first run", "replay"):
             try:
                 finding, detail = self._judge_answer(self.ask_smalti())

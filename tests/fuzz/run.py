@@ -69,7 +69,7 @@ class Worker:
 
 
 def run(seeds, device, jobs=1, seconds=math.inf):
-    """Prints each seed that differs or is refused, and returns how many seeds had each finding."""
+    """Prints each seed that does not plainly agree, and returns how many seeds had each finding."""
     seeds, counts, end = iter(seeds), Counter(), time.monotonic() + seconds
     idle, busy = [Worker(device) for _ in range(jobs)], []
     while time.monotonic() < end:
@@ -83,7 +83,7 @@ def run(seeds, device, jobs=1, seconds=math.inf):
             if outcome := worker.poll():
                 finding, detail = outcome
                 counts[finding] += 1
-                if finding in (Finding.DIFFERED, Finding.UNSUPPORTED):
+                if finding not in (Finding.AGREED, Finding.EMPTY):
                     print(f"seed {worker.seed} {finding}: {detail}\n{worker.sql}\n", flush=True)
                 busy.remove(worker)
                 idle.append(worker)

@@ -10,3 +10,5 @@ select strftime(d, '%Y'), century(d), yearweek(d)
 from (select shipped + 40000 * (units * 2 - 20) as d from sale where id < 200 union all select date '9999-12-31' + 1);
 -- a flag is one character
 select reverse('a🇩🇪🇫🇷🇮');
+-- VALUES at the start of a join in parentheses
+select title, name from region left join ((values (1), (3)) v(n) join store on n = store) on n = region.region;

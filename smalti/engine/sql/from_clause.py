@@ -120,6 +120,8 @@ def _joined(first: exp.Expr, joins: Sequence[exp.Join], context: Context) -> Rel
 def _item(node: exp.Expr, context: Context) -> Relation:
     alias = node.args.get("alias")
     match node:
+        case exp.Table(this=exp.Values()):  # how sqlglot gives VALUES that start a join in parentheses
+            relation = _item(node.this, context)
         case exp.Table():
             relation = _table(node, context)
         case exp.Lateral(this=exp.Subquery()):
