@@ -27,7 +27,7 @@ class Layout:
 
     sections: list[Section]  # the lines that come before the pipeline's own
     notes: list[str]
-    shared_bytes: int
+    launch_shape: dict[str, int]  # further arguments of `Target.prepare`
     shares: dict[Plane, float]  # of each plane's bytes that the scan reads, estimated
 
 
@@ -124,7 +124,8 @@ class TableScan(StoredColumns):
             plane: share_read(plane.width, live, plane in densely)
             for plane, live in self._live_shares(stages).items()
         }
-        return Layout([head, self._gathers, loop], notes, 4 * words, shares)
+        shape = {"threads": tuning.threads} if tuning.threads else {"shared_bytes": 4 * words}
+        return Layout([head, self._gathers, loop], notes, shape, shares)
 
     def _open_tile(self) -> None:
         writer, tile, place = self._writer, self._tile, self._place

@@ -37,7 +37,7 @@ class Arena:
         return any(0 <= address - address_of(chunk) < len(chunk) for chunk in self._chunks)
 
     def allocate(self, count: int, dtype: np.dtype) -> Array | None:
-        """An array of at least two values, or None if there is no room."""
+        """An array, or None if there is no room. Even of an empty one, a kernel may read the first value."""
         size = max(2, count) * dtype.itemsize
         index = next((n for n, chunk in enumerate(self._chunks) if self._used[n] + size <= len(chunk)), None)
         if index is None:
@@ -52,7 +52,7 @@ class Arena:
             self._used.append(0)
         start = self._used[index]
         self._used[index] += -(-size // _ALIGNMENT) * _ALIGNMENT
-        return self._chunks[index][start : start + size].view(dtype)
+        return self._chunks[index][start : start + size].view(dtype)[:count]
 
     def mark(self) -> Mark:
         return tuple(self._used)

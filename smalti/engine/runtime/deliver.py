@@ -90,7 +90,7 @@ def _fetcher(run: Run, arrays: Spread) -> Callable[[], np.ndarray]:
     """A function that gives all devices' arrays end to end, once they have finished."""
 
     def on_host(device: Device, array: Array) -> bool:
-        return device.kind == "cpu" or device.spill.holds(address_of(array))
+        return device.cache_bytes is None or device.spill.holds(address_of(array))
 
     staged = each(
         lambda device, array: len(array) * (not on_host(device, array) and array.nbytes <= _STAGED_BYTES),

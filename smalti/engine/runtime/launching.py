@@ -23,6 +23,7 @@ from smalti.errors import QueryError
 Arguments = dict[str, Any]  # by parameter name; each may be a `Spread`
 
 _LINK_SLOWNESS = 40  # a bit from the host takes this many times as long as one from a GPU's own memory
+_MOSTLY = 0.8
 _FETCH_BYTES = 32
 
 
@@ -74,13 +75,19 @@ class Launcher:
         return pipeline.writer.render(f"{purpose}_{pipeline.name}", sections), layout
 
     def _scan_tuning(self, device: Device, scan: TableScan) -> Tuning:
-        """If the columns cannot all be cached, bytes are what matters."""
+        """If much must be read from the host, bytes are what matters.
+
+        Fewer warps then keep the link just as busy, and with the whole L1 cache to themselves, they seldom
+        have to fetch a tile a second time.
+        """
+        tuning = device.tuning
         size = sum(plane.words.nbytes for packed in scan.columns.values() for plane in packed.planes)
-        if device.kind != "gpu" or size * self.pipeline.busiest <= (device.cache_bytes or 0):
-            return device.tuning
+        if device.kind != "gpu" or size * self.pipeline.busiest * _MOSTLY <= (device.cache_bytes or 0):
+            return tuning
         costs = ("range_cost", "bitmap_cost", "miss_cost", "turn_cost")
-        return replace(
-            device.tuning, **{name: getattr(device.tuning, name) / _LINK_SLOWNESS for name in costs}
+        tuning = replace(tuning, **{name: getattr(tuning, name) / _LINK_SLOWNESS for name in costs})
+        return (
+            replace(tuning, threads=tuning.link_threads, shared_rows=2**62) if tuning.link_threads else tuning
         )
 
     def _entries(self, stored: StoredColumns, program: Program) -> dict[str, Entry]:
@@ -190,9 +197,8 @@ class Launcher:
             for each in arguments
         ]
         work = int(rows * pipeline.work_a_row)
-        return device.target.prepare(
-            share.program.kernel, arguments, work, share.layout.shared_bytes if share.layout else 0
-        )
+        shape = share.layout.launch_shape if share.layout else {}
+        return device.target.prepare(share.program.kernel, arguments, work, **shape)
 
 
 def _nothing() -> None:

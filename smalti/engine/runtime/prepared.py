@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from smalti.engine.caching.cache import total_bytes
+from smalti.engine.caching.cache import Segments, total_bytes
 from smalti.engine.caching.placement import Placement, Traffic, Use
 from smalti.engine.devices.device import Device
 from smalti.engine.plan.estimates import Estimates
@@ -17,6 +17,7 @@ from smalti.engine.runtime.recording import compile_steps
 from smalti.engine.runtime.run import Lessons, OverBudget, Run
 
 _MOST_REBALANCINGS = 2  # for one state of the caches
+_WORTH_REPLANNING = 0.02  # a change of this much in the cached share moves segments to or from the CPU
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,6 @@ class Answer:
 class _Replay:
     def __init__(self, run: Run, result: Callable[[], pa.Table]) -> None:
         self.run = run
-        self.version = run.cache_version
         self._result = result
         self._recording = run.recording()
         self._steps: list[Callable[[], None]] | None = None
@@ -61,26 +61,39 @@ class Prepared:
         self._beside_cpu = 0 < len(placement.caches) < len(devices)
         self._cpu_hinders = False
         self._rebalancings = 0
+        self._version = -1
+        self._share_planned_for = 0.0
 
     def start(self, dry: bool = False) -> Run:
         devices = self._devices[:-1] if self._beside_cpu and not self._cpu_helps() else self._devices
         return Run(devices, self._placement, self.estimates, self._lessons, self._join_strategy, dry)
 
+    def _at_home(self, device: Device) -> Segments:
+        """The segments that the query would have a device scan."""
+        homes = (
+            self._placement.at_home(scan.table, [column.name])
+            for column, scan in self.estimates.scans.items()
+        )
+        return list(dict(pair for home in homes for pair in home[device]).items())
+
+    def _cached_share(self) -> float:
+        wanted = [(cache, self._at_home(device)) for device, cache in self._placement.caches.items()]
+        missing = sum(total_bytes(cache.missing(own)) for cache, own in wanted)
+        return 1 - missing / max(1, sum(total_bytes(own) for _, own in wanted))
+
     def _cpu_helps(self) -> bool:
         """Whether much would be read from the host. If not, the CPU's copy of each join only costs time."""
-        beyond = 0
-        for device, cache in self._placement.caches.items():
-            wanted = {
-                entry: segments
-                for column, scan in self.estimates.scans.items()
-                for entry, segments in self._placement.at_home(scan.table, [column.name])[device]
-            }
-            beyond += max(0, total_bytes(cache.missing(list(wanted.items()))) - cache.slots.free_bytes)
+        beyond = sum(
+            max(0, total_bytes(cache.missing(self._at_home(device))) - cache.slots.free_bytes)
+            for device, cache in self._placement.caches.items()
+        )
         return beyond > self._devices[0].tuning.hybrid_bytes and not self._cpu_hinders
 
     def answer(self, make_room: Callable[[], None]) -> tuple[Answer, Run]:
-        if self.replay and self._beside_cpu and self.replay.version != self._placement.version:
-            self.replay, self._rebalancings = None, 0  # which segments the CPU should take has changed
+        if self._beside_cpu and self._version != self._placement.version:
+            self._version = self._placement.version
+            if abs((cached := self._cached_share()) - self._share_planned_for) > _WORTH_REPLANNING:
+                self.replay, self._rebalancings, self._share_planned_for = None, 0, cached
         if self.replay:
             run, answer = self.replay.run, self.replay()
         else:

@@ -55,7 +55,6 @@ class Run:
         self.join_strategy = join_strategy
         self.dry = dry
         self.tuning = devices[0].tuning
-        self.cache_version = placement.version  # when it began
         self.hybrid = len(devices) > 1 and devices[-1].cache_bytes is None
         self.most_passes = MOST_TILE_COUNTERS // len(devices)
         self.repeatable = True  # the counts are the same every time

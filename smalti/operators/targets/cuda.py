@@ -45,13 +45,21 @@ class CudaTarget(Target):
         return function
 
     def prepare(
-        self, kernel: Kernel, arguments: Sequence[Argument], rows: int, shared_bytes: int = 0
+        self,
+        kernel: Kernel,
+        arguments: Sequence[Argument],
+        rows: int,
+        shared_bytes: int = 0,
+        threads: int = BLOCK_THREADS,
     ) -> Callable[[], None]:
-        """One persistent block for each multiprocessor. With few tiles, several warps share each one."""
+        """One persistent block for each multiprocessor. With few tiles, several warps share each one.
+
+        Only a kernel that loops with `my_tiles` and shares no words may have fewer `threads`.
+        """
         tiles = max(1, -(-rows // TILE_ROWS))
         blocks = min(self.multiprocessors, tiles)
-        split = max(0, (blocks * BLOCK_THREADS // LANES // tiles).bit_length() - 1)
-        return self.prepare_grid(kernel, arguments, blocks, BLOCK_THREADS, shared_bytes, worker=split)
+        split = max(0, (blocks * threads // LANES // tiles).bit_length() - 1)
+        return self.prepare_grid(kernel, arguments, blocks, threads, shared_bytes, worker=split)
 
     def prepare_grid(
         self,

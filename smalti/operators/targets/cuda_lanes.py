@@ -114,7 +114,7 @@ def keep_in_step(row: int, rows: int) -> None:
 
 def my_tiles(worker: Worker, rows: int) -> range:
     # A 64-bit range would call a slow division routine.
-    tiles, warps = (rows + TILE_ROWS - 1) >> 10, cuda.gridDim.x * (BLOCK_THREADS // LANES)
+    tiles, warps = (rows + TILE_ROWS - 1) >> 10, cuda.gridDim.x * (cuda.blockDim.x >> 5)
     return range(np.int32(_warp() >> worker), np.int32(tiles), np.int32(warps))
 
 
