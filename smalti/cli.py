@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -67,6 +68,8 @@ def _options(*options: Callable[[Command], Command]) -> Callable[[Command], Comm
 
 _PATH = click.Path(path_type=Path, readable=False)
 _SCALE = click.FloatRange(0, min_open=True)
+_POLICIES = ("semantic", "lru", "lfu", "lru2")
+_STRATEGIES = ("auto", "replicate", "broadcast", "shuffle", "copartition")
 _devices = click.option(
     "--devices",
     default="auto",
@@ -78,12 +81,8 @@ _connection_options = _options(
     click.option(
         "--cache-size", metavar="SIZE", help="For each device, such as 8GB.  [default: what is free]"
     ),
-    click.option("--cache-policy", type=click.Choice(["semantic", "lru", "lfu", "lru2"]), default="semantic"),
-    click.option(
-        "--join-strategy",
-        type=click.Choice(["auto", "replicate", "broadcast", "shuffle", "copartition"]),
-        default="auto",
-    ),
+    click.option("--cache-policy", type=click.Choice(_POLICIES), default="semantic"),
+    click.option("--join-strategy", type=click.Choice(_STRATEGIES), default="auto"),
     click.option(
         "--working-memory", metavar="SIZE", help="For each device's hash tables, buffers and sorts."
     ),
@@ -184,6 +183,123 @@ def operators(devices: str, sizes: tuple[int, ...], repeat: int, output_format: 
     from smalti.queries import bench_operators
 
     print_records(bench_operators.run(devices, list(sizes) or None, repeat), output_format)
+
+
+@bench.command()
+@_devices
+@click.option(
+    "--rows", type=click.IntRange(1, 10**9), default=10**6, metavar="N", help="Rows in the smaller tables."
+)
+@click.option("--case", "cases", multiple=True, metavar="NAME", help="Run only this query. Repeatable.")
+@click.option("--no-duckdb", is_flag=True, help="Time only Smalti, and check nothing.")
+@_repeat
+@_report_format
+def growth(
+    devices: str, rows: int, cases: tuple[str, ...], no_duckdb: bool, repeat: int, output_format: str
+) -> None:
+    """Time joins, groups and sorts at N and 10 N rows, on uniform and skewed keys."""
+    from smalti.display.reports import print_records
+    from smalti.display.terminal import progress_bars, say
+    from smalti.queries import bench_growth
+
+    if unknown := [case for case in cases if case not in bench_growth.QUERIES]:
+        raise click.UsageError(
+            f"there is no case {unknown[0]!r}; the cases are {' '.join(bench_growth.QUERIES)}"
+        )
+    with progress_bars() as progress:
+        device, records = bench_growth.run(devices, rows, list(cases), repeat, not no_duckdb, progress)
+    if output_format == "table":
+        say(f"{device}; {rows:,} and {bench_growth.GROWTH * rows:,} rows a table\n")
+    print_records(records, output_format)
+    if wrong := [f"{each['case']} ({each['keys']})" for each in records if each.get("check") == "different"]:
+        raise Error(f"answers differ from DuckDB's: {', '.join(wrong)}")
+
+
+@main.group()
+def experiment() -> None:
+    """Study caches, joins and scaling. Each study prints a table, and writes a CSV and a plot."""
+
+
+def _axis(flag: str, name: str, kind: click.ParamType, default: tuple[Any, ...], meaning: str) -> Any:
+    """An option that lists the values along one side of an experiment's grid."""
+
+    def distinct(_context: click.Context, _option: click.Parameter, values: tuple[Any, ...]) -> list[Any]:
+        if any(value != value for value in values):
+            raise click.BadParameter("nan is not a number")
+        return list(dict.fromkeys(values))
+
+    explained = f"{meaning} Repeatable."
+    return click.option(
+        flag, name, type=kind, multiple=True, default=default, callback=distinct, help=explained
+    )
+
+
+_STREAMS = ("uniform", "zipf", "shifting")
+_counts = _axis("--count", "counts", click.IntRange(1, 32), (1, 2, 4, 8), "A number of devices.")
+_experiment_options = _options(
+    _devices,
+    click.option("--sf", type=_SCALE, metavar="N", default=1, help="The scale factor."),
+    click.option("--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", default=0, help="For every draw."),
+    click.option("--out", type=_PATH, default=".", metavar="DIR", help="Nothing in it is replaced."),
+)
+
+
+def _run_experiment(name: str, devices: str, sf: float, seed: int, out: Path, **grid: Any) -> None:
+    from smalti.display.experiments import present
+    from smalti.display.terminal import progress_bars
+    from smalti.queries.experiments.setup import Setup
+
+    def run() -> Any:
+        study = import_module(f"smalti.queries.experiments.{name}")
+        with progress_bars() as progress:
+            return study.run(Setup(devices, sf, seed), progress, **grid)
+
+    present(name, out, run)
+
+
+@experiment.command()
+@_experiment_options
+@_axis("--policy", "policies", click.Choice(_POLICIES), _POLICIES, "A cache policy.")
+@_axis(
+    "--share", "shares", click.FloatRange(0, 10), (0.1, 0.25, 0.5, 0.75, 1), "Cache size over working set."
+)
+@_axis("--stream", "streams", click.Choice(_STREAMS), _STREAMS, "How queries are drawn.")
+@click.option("--queries", type=click.IntRange(1, 10**6), default=100, help="Timed queries in a stream.")
+@click.option("--warm-up", type=click.IntRange(0, 10**6), default=40, help="Untimed queries before them.")
+def cache(**options: Any) -> None:
+    """Cache policies against cache size, on streams of SSB queries."""
+    _run_experiment("cache", **options)
+
+
+@experiment.command()
+@_experiment_options
+@_counts
+@_axis("--strategy", "strategies", click.Choice(_STRATEGIES), _STRATEGIES, "A join strategy.")
+@_axis(
+    "--dimension-rows", "dimension_rows", click.IntRange(1), (), "By default, three sizes that follow --sf."
+)
+@_repeat
+def joins(**options: Any) -> None:
+    """Join strategies against device count and dimension size."""
+    _run_experiment("joins", **options)
+
+
+@experiment.command()
+@_experiment_options
+@_counts
+@_repeat
+def scaling(**options: Any) -> None:
+    """SSB against device count."""
+    _run_experiment("scaling", **options)
+
+
+@experiment.command()
+@click.argument("csv", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+def plot(csv: Path) -> None:
+    """Draw the plot of an experiment's CSV, beside it."""
+    from smalti.display.experiments import plot_again
+
+    plot_again(csv)
 
 
 def _read_query(query: str | None, file: TextIO | None) -> str:

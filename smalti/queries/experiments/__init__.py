@@ -1,0 +1,1 @@
+"""Seeded studies of cache policies, join strategies and the number of devices."""
