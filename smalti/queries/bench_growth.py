@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from smalti.database import open_session
+from smalti.engine.session import Session
 from smalti.engine.storage.source import ArrowSource, Source
-from smalti.engine.storage.table import Progress
+from smalti.engine.storage.table import Progress, Table
 from smalti.queries import reference
-from smalti.queries.experiments.setup import Record, Workload
+from smalti.queries.experiments.setup import Record
 from smalti.queries.reference import Outcome
 from smalti.queries.runner import _time
 
@@ -82,11 +83,12 @@ def _measure(
     devices: str, queries: dict[str, str], tables: dict[str, Source], repeat: int, with_duckdb: bool
 ) -> Iterator[tuple[str, _Figures]]:
     with reference.connect_duckdb() if with_duckdb else nullcontext() as duckdb:
-        workload = Workload.pack(queries, tables)
+        packed = [Table(name, source) for name, source in tables.items()]
         if duckdb:
             reference.copy_tables(duckdb, tables, queries.values())
         for case, query in queries.items():
-            with workload.session(devices) as session:  # a new one, so that the memory is this query's alone
+            with closing(Session(devices)) as session:  # a new one, so that the memory is this query's alone
+                session.share_tables(packed)
                 result, timing = _time(partial(session.sql, query), repeat)
                 memory_mb = sum(use.working_reserved + use.spilled for use in session.memory().values()) / 1e6
             if not duckdb:

@@ -73,9 +73,7 @@ class Workload:
         return sum(plane.words.nbytes for plane in self.planes)
 
     @classmethod
-    def pack(
-        cls, queries: dict[str, str], sources: Mapping[str, Source], progress: Progress | None = None
-    ) -> "Workload":
+    def pack(cls, queries: dict[str, str], sources: Mapping[str, Source], progress: Progress) -> "Workload":
         rows = segment_rows_for(max(sum(source.piece_rows) for source in sources.values()))
         tables, planes = [], []
         for name, columns in columns_read(queries.values(), sources).items():
