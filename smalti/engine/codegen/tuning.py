@@ -34,6 +34,7 @@ class Tuning:
 
     # Devices and passes
     least_passes: int = 1
+    near_table_bytes: int = 0  # if set, a hash table of many times this size is split into parts of this size
     gather_rows: int = 2**17  # up to this many rows are merged or sorted on one device
     exchange_rows: float = 5e7  # the rows that could be scanned in the time that any exchange takes
     late_reading: float = 1  # row ids are sent instead of values if that moves less than this share of bytes

@@ -22,6 +22,7 @@ _TUNING = Tuning(
     prefetch_share=0.005,
     shared_rows=2**20,
     long_list=2**12,
+    near_table_bytes=2**22,
     exchange_rows=2e5,
 )
 

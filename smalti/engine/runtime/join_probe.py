@@ -20,7 +20,7 @@ from smalti.engine.storage.domain import Domain
 from smalti.engine.types import BIGINT, BOOLEAN
 from smalti.errors import UnsupportedError
 from smalti.operators.block.bitmap import has_bit
-from smalti.operators.block.join import match_span
+from smalti.operators.block.join import match_span, only_row
 from smalti.operators.block.reduce import bitmap_span
 from smalti.operators.targets.intrinsics import choose
 
@@ -114,11 +114,16 @@ def _look_up(
     found = writer.let(f"{name}_found", found)
     if table.counts is None:
         return slot, slot, found
+    if table.longest <= 1:  # `found` says all that the counts would, and each array read is a cache miss
+        row = writer.let(
+            f"{name}_row", writer.call(only_row, writer.argument(f"{name}_firsts", table.firsts), slot, found)
+        )
+        return row, row, found
     arrays = writer.argument(f"{name}_counts", table.counts), writer.argument(f"{name}_firsts", table.firsts)
     first, last = writer.let_many(
         (f"{name}_first", f"{name}_end"), writer.call(match_span, *arrays, slot, found)
     )
-    return first, last, ALWAYS if present else f"({first} < {last})"
+    return first, last, found
 
 
 def _define_payload(pipeline: Pipeline, table: JoinTable, row: str, present: str = ALWAYS) -> None:

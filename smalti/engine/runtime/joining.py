@@ -14,7 +14,7 @@ from smalti.engine.plan.expressions import TRUE, Column, Expression, all_of, col
 from smalti.engine.plan.nodes import Join, JoinKind, Node, columns_of
 from smalti.engine.plan.predicates import JoinKey, join_keys
 from smalti.engine.runtime.buffers import buffer, in_order_of_making, resume
-from smalti.engine.runtime.exchange import Shuffle, broadcast, concatenate, in_passes
+from smalti.engine.runtime.exchange import Shuffle, broadcast, concatenate, in_passes, passes_for_speed
 from smalti.engine.runtime.filtering import filter_rows
 from smalti.engine.runtime.host_calls import settle
 from smalti.engine.runtime.join_build import JoinTable, build_table, most_bits, packed_key
@@ -85,6 +85,11 @@ def join(
     needed_here = needed | set(columns_in(*others)) if inner else needed
     match = _Match(node, keys, tuple(codings), others, left, right, needed_here, distinct)
 
+    only_hashed = (
+        not all(coding.coded for coding in codings) or prod(coding.codes for coding in codings) > bits
+    )
+    if keys and only_hashed and (len(run.devices) == 1 or strategy == SHUFFLE):
+        passes = max(passes, passes_for_speed(run, build.expected_rows * build.busiest))
     shuffles = bool(keys) and (passes > 1 or strategy == SHUFFLE)
     if len(run.devices) > 1 and not build.replicated and (probe.replicated or not shuffles):
         build.position = None

@@ -44,6 +44,11 @@ def fill_lists(worker: Worker, rows: int, places: Pointer, firsts: Pointer, row_
 
 def match_span(counts: Pointer, firsts: Pointer, slot: int, found: bool) -> tuple[int, int]:
     """Where a slot's row ids start and end."""
-    if not found or not counts[slot]:
+    if not found:
         return 0, 0
     return firsts[slot] + 0, firsts[slot] + counts[slot]
+
+
+def only_row(firsts: Pointer, slot: int, found: bool) -> int:
+    """A slot's row, if no slot has two."""
+    return firsts[slot] + 0 if found else 0
