@@ -16,7 +16,7 @@ from smalti.engine.storage.table import Progress, Table
 from smalti.queries import reference
 from smalti.queries.experiments.setup import Record
 from smalti.queries.reference import Outcome
-from smalti.queries.runner import _time
+from smalti.queries.runner import time_runs
 
 GROWTH = 10
 KEYS = ("uniform", "skewed")
@@ -89,12 +89,12 @@ def _measure(
         for case, query in queries.items():
             with closing(Session(devices)) as session:  # a new one, so that the memory is this query's alone
                 session.share_tables(packed)
-                result, timing = _time(partial(session.sql, query), repeat)
+                result, timing = time_runs(partial(session.sql, query), repeat)
                 memory_mb = sum(use.working_reserved + use.spilled for use in session.memory().values()) / 1e6
             if not duckdb:
                 yield case, _Figures(timing.warm_ms, memory_mb)
                 continue
-            expected, rival = _time(partial(reference.ask_duckdb, duckdb, query), repeat)
+            expected, rival = time_runs(partial(reference.ask_duckdb, duckdb, query), repeat)
             yield case, _Figures(timing.warm_ms, memory_mb, rival.warm_ms, _same(result.to_arrow(), expected))
 
 

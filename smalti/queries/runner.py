@@ -132,7 +132,7 @@ def _run_queries(session: Session, report: Report, queries: dict[str, str], prog
 
     for name, query in _each(queries, "running queries", progress):
         with _blaming(name, QueryError):
-            (answer, result), timing = _time(partial(ask, query), report.settings.repeat)
+            (answer, result), timing = time_runs(partial(ask, query), report.settings.repeat)
         report.queries[name] = QueryRun(answer, timing, result.stats.kernels_compiled)
     memory = session.memory().values()
     report.resident_bytes = sum(use.cached for use in memory)
@@ -153,7 +153,7 @@ def _run_duckdb(
             run, expected = report.queries[name], None
             if report.settings.compare_speed:
                 ask = partial(reference.ask_duckdb, connection, query)
-                expected, run.duckdb = _time(ask, report.settings.repeat)
+                expected, run.duckdb = time_runs(ask, report.settings.repeat)
             run.verdict = reference.compare(connection, query, run.answer, expected=expected)
 
 
@@ -166,7 +166,7 @@ def _quote_crystal_opt(report: Report) -> None:
             run.quoted_crystal_opt_ms = quoted[name]
 
 
-def _time(ask: Callable[[], Any], repeat: int) -> tuple[Any, Timing]:
+def time_runs(ask: Callable[[], Any], repeat: int) -> tuple[Any, Timing]:
     """The first run's answer, and the times."""
 
     def once() -> tuple[Any, float]:

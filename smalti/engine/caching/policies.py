@@ -126,7 +126,7 @@ class Semantic(_History):
         return (self.history(column)[0] + held) * worth
 
 
-_NAMED: dict[str | None, Callable[[], CachePolicy]] = {
+_NAMED: dict[str, Callable[[], CachePolicy]] = {
     "lru": LeastRecentlyUsed,
     "lfu": LeastFrequentlyUsed,
     "lru2": LeastRecentlyUsedTwice,
@@ -139,7 +139,7 @@ _TOGETHER_BESIDE_CPU = 0.5
 
 def make_policies(policy: str | CachePolicy, count: int, beside_cpu: bool) -> list[CachePolicy]:
     """One for each cache. The first gets a user's own object, and the others get copies of it."""
-    name = policy.strip().lower() if isinstance(policy, str) else None
+    name = policy.strip().lower() if isinstance(policy, str) else ""
     if name == "semantic":
         return [Semantic(_TOGETHER_BESIDE_CPU * beside_cpu) for _ in range(count)]
     if name in _NAMED:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import groupby
 
 from smalti.engine.devices.cpu import CpuDevice
 from smalti.engine.devices.device import HOST_BYTES, Device
@@ -102,12 +103,9 @@ def _open(
 def describe(devices: list[Device]) -> str:
     """For people. Logical devices are named as such, since their times say nothing about scaling."""
     parts = []
-    for (name, logical), count in Counter((d.name.partition("#")[0], "#" in d.name) for d in devices).items():
-        device = next(
-            each for each in devices if each.name.partition("#")[0] == name and ("#" in each.name) == logical
-        )
-        threads = f", {device.threads} thread{'s' * (device.threads > 1)}{' each' * logical}" * (
-            device.kind == "cpu"
-        )
-        parts.append(f"{f'{count} logical devices on ' * logical}{name} ({device.target.name}{threads})")
+    for (name, mark), group in groupby(devices, lambda device: device.name.partition("#")[:2]):
+        first, *others = group
+        threads = f", {first.threads} thread{'s' * (first.threads > 1)}{' each' * bool(others)}"
+        logical = f"{1 + len(others)} logical device{'s' * bool(others)} on " if mark else ""
+        parts.append(f"{logical}{name} ({first.target.name}{threads * (first.kind == 'cpu')})")
     return " + ".join(parts)
