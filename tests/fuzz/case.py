@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 import duckdb
 import pyarrow as pa
-from support import Pair
+from support import Pair, setups
 
 from fuzz.queries import random_query
 from fuzz.tables import random_tables
@@ -33,12 +33,15 @@ class Finding(StrEnum):
 
 
 class Case:
-    def __init__(self, seed, device):
+    def __init__(self, seed, device, spread=False):
+        """If `spread`, the query runs on several devices or in little memory."""
         random = Random(seed)
         self.tables, relations = random_tables(random)
-        self.cramped = random.random() < 0.5
+        self.options = {"device": device, "cramped": random.random() < 0.5}
+        if spread:
+            self.options |= Random(-seed).choice(list(setups(device).values()))
         self.text_limits = random.choice(_TEXT_LIMITS)
-        self.pair = Pair(device, self.tables, self.cramped)
+        self.pair = Pair(tables=self.tables, **self.options)
         # DuckDB is quick and compiling is slow, so draw until a query is worth compiling.
         may_be_empty = random.random() < 0.1
         for _ in range(_DRAWS):
@@ -48,7 +51,7 @@ class Case:
                 break
 
     def __str__(self):
-        settings = f"cramped: {self.cramped}, text limits: {self.text_limits}"
+        settings = f"{self.options}, text limits: {self.text_limits}"
         return f"{self.query.sql};\n-- {settings}, parameters: {self.query.parameters}"
 
     def ask_duckdb(self):
@@ -96,7 +99,7 @@ class Case:
                     return Finding.BOTH_FAILED, str(error)
                 return Finding.DIFFERED, f"{run}: DuckDB answers, but Smalti raises: {error}"
             except Exception:
-                return Finding.DIFFERED, f"{run}: {traceback.format_exc(-4)}"
+                return Finding.DIFFERED, f"{run}: {traceback.format_exc(-4, chain=False)}"
             if finding is Finding.DIFFERED:
                 return finding, f"{run}: {detail}"
         return finding, detail

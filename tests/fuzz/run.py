@@ -16,10 +16,10 @@ from fuzz.case import Case, Finding
 _PATIENCE = 120  # seconds for one seed
 
 
-def serve(pipe, device):
+def serve(pipe, device, spread):
     """Sends each query before running it, so that a crash can be reported with its SQL."""
     while True:
-        case = Case(pipe.recv(), device)
+        case = Case(pipe.recv(), device, spread)
         pipe.send(str(case))
         pipe.send(case.judge())
         case.pair.session.close()
@@ -28,15 +28,18 @@ def serve(pipe, device):
 class Worker:
     """A process that runs one seed at a time, and is replaced if it dies or hangs."""
 
-    def __init__(self, device):
+    def __init__(self, device, spread):
         self.device = device
+        self.spread = spread
         self.process = None
 
     def begin(self, seed):
         if self.process is None:
             context = multiprocessing.get_context("spawn")
             self.pipe, far_end = context.Pipe()
-            self.process = context.Process(target=serve, args=(far_end, self.device), daemon=True)
+            self.process = context.Process(
+                target=serve, args=(far_end, self.device, self.spread), daemon=True
+            )
             self.process.start()
             far_end.close()
         self.seed, self.sql, self.deadline = seed, "-- no query yet", time.monotonic() + _PATIENCE
@@ -68,10 +71,10 @@ class Worker:
         return process.exitcode
 
 
-def run(seeds, device, jobs=1, seconds=math.inf):
+def run(seeds, device, jobs=1, seconds=math.inf, spread=False):
     """Prints each seed that does not plainly agree, and returns how many seeds had each finding."""
     seeds, counts, end = iter(seeds), Counter(), time.monotonic() + seconds
-    idle, busy = [Worker(device) for _ in range(jobs)], []
+    idle, busy = [Worker(device, spread) for _ in range(jobs)], []
     while time.monotonic() < end:
         while idle and (seed := next(seeds, None)) is not None:
             busy.append(idle.pop())
@@ -100,9 +103,10 @@ def main():
     parser.add_argument("--count", type=int, default=100, help="how many seeds, of one query each")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes")
     parser.add_argument("--seconds", type=float, default=math.inf, help="when to stop early")
+    parser.add_argument("--spread", action="store_true", help="use several devices, or little memory")
     options = parser.parse_args()
     seeds = range(options.first, options.first + options.count)
-    counts = run(seeds, options.device, options.jobs, options.seconds)
+    counts = run(seeds, options.device, options.jobs, options.seconds, options.spread)
     sys.exit(bool(counts[Finding.DIFFERED]))
 
 

@@ -12,3 +12,5 @@ from (select shipped + 40000 * (units * 2 - 20) as d from sale where id < 200 un
 select reverse('a🇩🇪🇫🇷🇮');
 -- VALUES at the start of a join in parentheses
 select title, name from region left join ((values (1), (3)) v(n) join store on n = store) on n = region.region;
+-- new texts for fewer rows than their buffer holds
+select trim(note) || colour from sale where regexp_matches(note, '^dun 1[0-9] ');
