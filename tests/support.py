@@ -1,5 +1,6 @@
 """Runs the same SQL on Smalti and on DuckDB."""
 
+import ctypes
 from dataclasses import replace
 
 import pyarrow as pa
@@ -29,11 +30,25 @@ CRAMPED = {
 }
 
 
+def _poisoning(allocate):
+    """Fresh memory is mostly zeros, which would hide a read of something that nothing wrote."""
+
+    def poisoned(count, dtype):
+        array = allocate(count, dtype)
+        if array is not None:
+            ctypes.memset(array.ctypes.data, 0x5A, max(2, count) * dtype.itemsize)
+        return array
+
+    return poisoned
+
+
 class Pair:
     def __init__(self, device, tables, cramped=False, segment_rows=1024, tuning=None, **options):
         self.session = Session(device, segment_rows, **options)
         for each in self.session.devices:
             each.tuning = replace(each.tuning, **((CRAMPED if cramped else {}) | (tuning or {})))
+            for arena in each.arenas if each.kind == "cpu" else ():
+                arena.allocate = _poisoning(arena.allocate)
         self.session.add_tables({name: ArrowSource(table) for name, table in tables.items()})
         self.duckdb = connect_duckdb(1)
         for name, table in tables.items():

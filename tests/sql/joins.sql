@@ -37,3 +37,5 @@ select count(*), count(label) from sale left join vacant using (item);
 select count(*) from sale, item where (sale.item = item.item and size = 2 and units < 9) or (sale.item = item.item and brand = 'B3' and gift);
 -- keys that are expressions
 select count(*) from sale join store on sale.item % 40 = store.store + 1;
+-- left, with lists on one device only
+select name, percent from store left join (select * from offer where item = 7) on store.store + 4 = item;

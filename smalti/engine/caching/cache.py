@@ -74,16 +74,14 @@ class SegmentCache:
         self, missing: Segments, query: int, worth: Callable[[Entry], np.ndarray], forced: bool = False
     ) -> Segments:
         """Give slots, still to be filled, to the missing segments that fit or that outscore others."""
-        needed = total_bytes(missing)
+        needed, taken = total_bytes(missing), []
+        held = {entry: holding.addresses != 0 for entry, holding in self._holdings.items()}
         self.slots.grow_for(needed)
         if needed <= self.slots.free_bytes:
-            wanted = [
+            wanted = (
                 (np.inf, entry, segment) for entry, segments in missing for segment in segments.tolist()
-            ]
-            taken = self._take_slots(iter(wanted), iter(()))
-            missing = self.missing(missing)
-        else:
-            taken = []
+            )
+            taken, missing = self._take_slots(wanted, iter(())), self.missing(missing)
         if missing and self.slots.limit:
             while self._unheard:
                 self._policy.record(self._unheard.popleft())
@@ -94,10 +92,10 @@ class SegmentCache:
                 (
                     entry,
                     np.flatnonzero(
-                        (held.addresses != 0) & ~held.pinned & ((held.used_by != query) | (worths[entry] < 1))
+                        held[entry] & ~each.pinned & ((each.used_by != query) | (worths[entry] < 1))
                     ),
                 )
-                for entry, held in self._holdings.items()
+                for entry, each in self._holdings.items()
             ]
             best_first = _by_score(missing, scores, descending=True)
             best_first = (

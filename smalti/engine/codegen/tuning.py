@@ -16,7 +16,7 @@ class Tuning:
     prefetch_share: float = 1  # a later stage's tile is prefetched if more than this share will be live
     shared_rows: int = 2**23  # copying bitmaps to shared memory pays from this many rows on
     threads: int = 0  # in a GPU block, if fewer than usual
-    link_threads: int = 256  # the same, for a scan that reads the host's memory
+    link_threads: int = 128  # the same, for a scan that reads the host's memory
 
     # Tables
     small_slots: int = 2**16  # a table indexed by the key itself may always have this many slots,

@@ -200,8 +200,10 @@ def _join_each(pipeline: Pipeline, table: JoinTable, probe: Probe, first: str, l
     writer.do(f"{unmatched} = True")
     writer.enter(f"for {place} in range({first}, {last} + 1)")
     present = writer.let(f"{table.name}_present", f"{place} < {last}")
+    # A device that has no rows of the table has no row id to read, either.
+    row = _listed_row(pipeline, table, writer.call(choose, present, place, 0))
     _define_payload(
-        pipeline, table, _listed_row(pipeline, table, writer.call(choose, present, place, 0)), present
+        pipeline, table, writer.let(f"{table.name}_row", writer.call(choose, present, row, 0)), present
     )
     holds = ALWAYS
     if probe.residual != TRUE:

@@ -23,7 +23,7 @@ from smalti.errors import QueryError
 Arguments = dict[str, Any]  # by parameter name; each may be a `Spread`
 
 _LINK_SLOWNESS = 40  # a bit from the host takes this many times as long as one from a GPU's own memory
-_MOSTLY = 0.8
+_MOSTLY_CACHED = 0.7
 _FETCH_BYTES = 32
 
 
@@ -82,13 +82,11 @@ class Launcher:
         """
         tuning = device.tuning
         size = sum(plane.words.nbytes for packed in scan.columns.values() for plane in packed.planes)
-        if device.kind != "gpu" or size * self.pipeline.busiest * _MOSTLY <= (device.cache_bytes or 0):
+        if device.kind != "gpu" or size * self.pipeline.busiest * _MOSTLY_CACHED <= (device.cache_bytes or 0):
             return tuning
         costs = ("range_cost", "bitmap_cost", "miss_cost", "turn_cost")
-        tuning = replace(tuning, **{name: getattr(tuning, name) / _LINK_SLOWNESS for name in costs})
-        return (
-            replace(tuning, threads=tuning.link_threads, shared_rows=2**62) if tuning.link_threads else tuning
-        )
+        cheaper = {name: getattr(tuning, name) / _LINK_SLOWNESS for name in costs}
+        return replace(tuning, **cheaper, threads=tuning.link_threads, shared_rows=2**62)
 
     def _entries(self, stored: StoredColumns, program: Program) -> dict[str, Entry]:
         return {

@@ -1,5 +1,6 @@
 """Compiles a kernel into a cubin. This needs the CUDA compiler libraries, but no GPU."""
 
+import warnings
 from functools import cache
 from types import FunctionType, SimpleNamespace
 from unittest import mock
@@ -31,7 +32,10 @@ def compile_ptx(function: FunctionType, signature: Signature, capability: tuple[
     """PTX with one entry, named `kernel`. A function's `launch_bounds` attribute is (threads, blocks)."""
     # Numba would ask the driver which GPU the functions that a kernel calls are for.
     device = SimpleNamespace(compute_capability=capability)
-    with mock.patch("numba.cuda.dispatcher.get_current_device", return_value=device):
+    with (
+        mock.patch("numba.cuda.dispatcher.get_current_device", return_value=device),
+        warnings.catch_warnings(action="ignore", category=DeprecationWarning),  # its own use of NumPy
+    ):
         ptx, _ = cuda.compile_ptx(
             _linker(capability).rebind(function),
             void(*numba_types(("int64", *signature))),
