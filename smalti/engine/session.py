@@ -4,7 +4,9 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from time import perf_counter
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import numpy as np
 
 from smalti.engine.caching.placement import Placement
 from smalti.engine.caching.policies import CachePolicy
@@ -12,12 +14,17 @@ from smalti.engine.devices.choice import Size, describe, open_devices
 from smalti.engine.devices.device import HOST_BYTES
 from smalti.engine.plan.estimates import Estimates
 from smalti.engine.result import MemoryUse, Result
+from smalti.engine.runtime.cluster_order import cluster_order
 from smalti.engine.runtime.deliver import deliver
 from smalti.engine.runtime.measuring import describe_part
+from smalti.engine.runtime.on_device import deliver_on_device
 from smalti.engine.runtime.prepared import Answer, Prepared
 from smalti.engine.runtime.run import Run
 from smalti.engine.runtime.strategies import STRATEGIES
 from smalti.engine.sql import bind
+from smalti.engine.storage.appending import appended
+from smalti.engine.storage.clustering import ClusteredTable, zones_of
+from smalti.engine.storage.layout import Layout
 from smalti.engine.storage.source import Source
 from smalti.engine.storage.table import Progress, Table
 from smalti.engine.types import from_arrow
@@ -55,16 +62,60 @@ class Session:
         self.tables: dict[str, Table] = {}
         self._targets = list({id(device.target): device.target for device in self.devices}.values())
         self._join_strategy = join_strategy
-        self._segment_rows = segment_rows
-        self._progress = progress
+        self.segment_rows = segment_rows
+        self.progress = progress
         self._plans: OrderedDict[object, Prepared] = OrderedDict()
         self._lock = threading.RLock()
         self._closed = False
 
-    def add_tables(self, sources: Mapping[str, Source]) -> None:
-        self.share_tables(
-            Table(name, source, self._segment_rows, self._progress) for name, source in sources.items()
-        )
+    def add_tables(self, sources: Mapping[str, Source], layouts: Mapping[str, Layout] | None = None) -> None:
+        """Add or replace tables, all or none. Those with a layout are put in its order."""
+        with self._lock:
+            tables = {
+                name: Table(name, source, self.segment_rows, self.progress)
+                for name, source in sources.items()
+            }
+            known = self.tables | {name.casefold(): table for name, table in tables.items()}
+            for name, layout in (layouts or {}).items():
+                if layout.cluster_by:
+                    tables[name] = ClusteredTable(
+                        tables[name], layout, self.cluster_order(tables[name], layout, known)
+                    )
+            self.share_tables(tables.values())
+
+    def cluster_order(self, table: Table, layout: Layout, tables: Mapping[str, Table]) -> np.ndarray:
+        def order() -> np.ndarray:
+            self._free_working_memory()  # the sort may take the whole working budget
+            try:
+                return cluster_order(self.devices[0], table, layout, tables)
+            finally:
+                self._free_working_memory()
+
+        return self._exclusively(order)
+
+    def append_rows(self, name: str, source: Source) -> None:
+        with self._lock:
+            table = self._table(name)
+            # Without the dimensions that ordered it, the table goes on in the order that its rows came.
+            clustered = all(each.table.casefold() in self.tables for each in table.layout.references)
+            self.add_tables(
+                {table.name: appended(table.name, table.source, source)},
+                {table.name: table.layout} if clustered else None,
+            )
+
+    def drop_table(self, name: str) -> None:
+        with self._lock:
+            del self.tables[self._table(name).name.casefold()]
+            self.share_tables([])
+
+    def _table(self, name: str) -> Table:
+        if (table := self.tables.get(str(name).casefold())) is None:
+            raise (
+                Error("the connection is closed")
+                if self._closed
+                else DataError(f"there is no table {name!r}")
+            )
+        return table
 
     def share_tables(self, tables: Iterable[Table]) -> None:
         """Add tables that another session may have too, so that they are packed only once."""
@@ -83,10 +134,12 @@ class Session:
         def load() -> None:
             names: dict[Table, dict[str, None]] = {}
             for text in texts:
-                for column, scan in Estimates(bind(text, None, self.tables).root).scans.items():
+                for column, scan in Estimates(bind(text, None, self.tables).root, self.tables).scans.items():
                     names.setdefault(scan.table, {})[column.name] = None
             for table, columns in names.items():
                 self.placement.load(table, list(columns))
+                for name in columns if table.layout.cluster_by else ():
+                    zones_of(table, name, self.tables)
 
         texts = list(queries)
         self._exclusively(load)
@@ -102,9 +155,7 @@ class Session:
         self._exclusively(change)
 
     def _stored_columns(self, table_name: str, columns: Sequence[str] | None) -> tuple[Table, list[str]]:
-        table = self.tables.get(str(table_name).casefold())
-        if table is None:
-            raise DataError(f"there is no table {table_name!r}")
+        table = self._table(table_name)
         readable = {field.name.casefold(): field.name for field in table.schema if from_arrow(field.type)}
         wanted = list(readable) if columns is None else [columns] if isinstance(columns, str) else columns
         if unknown := [name for name in wanted if str(name).casefold() not in readable]:
@@ -134,6 +185,11 @@ class Session:
         compiled = self._kernels_compiled() - compiled
         return Result(
             answer.table, self.description, perf_counter() - start, compiled, answer.measurements.pipelines
+        )
+
+    def sql_to_cupy(self, text: str, parameters: Parameters = None) -> dict[str, Any]:
+        return self._exclusively(
+            lambda: self._plan(text, parameters).run_with(deliver_on_device, self._make_room)[1]
         )
 
     def explain(
@@ -178,7 +234,11 @@ class Session:
         plan = self._plans.get(key)
         if plan is None:
             plan = self._plans[key] = Prepared(
-                bind(text, parameters, self.tables), self.devices, self.placement, self._join_strategy
+                bind(text, parameters, self.tables),
+                self.tables,
+                self.devices,
+                self.placement,
+                self._join_strategy,
             )
             if len(self._plans) > _KEPT_PLANS:
                 self._plans.popitem(last=False)

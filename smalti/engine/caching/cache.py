@@ -23,6 +23,7 @@ class Entry:
     plane: Plane
     column: CachedColumn
     sizes: np.ndarray  # of its segments, in bytes
+    words: np.ndarray  # the plane's, or a copy that can be pinned
     readers: int = 1  # how many devices last read each segment
     exposed: bool = False  # kernels can read it in host memory
     changed: bool = True  # since address tables were last written
@@ -137,7 +138,7 @@ class SegmentCache:
         with self.device.active():
             for entry, segments in admitted:
                 slots, sizes = self.addresses(entry)[segments], entry.sizes[segments]
-                sources = entry.plane.words.ctypes.data + segments * entry.column.segment_bytes
+                sources = entry.words.ctypes.data + segments * entry.column.segment_bytes
                 follows = (np.diff(slots) == sizes[:-1]) & (np.diff(sources) == sizes[:-1])
                 starts = np.flatnonzero(np.concatenate([[True], ~follows]))
                 for start, size in zip(starts, np.add.reduceat(sizes, starts), strict=True):

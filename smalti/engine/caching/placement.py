@@ -77,7 +77,9 @@ class Placement:
         if plane not in self._entries:
             size = 4 * packed_words(table.segment_rows, plane.width)
             sizes = np.minimum(size, plane.words.nbytes - np.arange(table.segments) * size)
-            self._entries[plane] = Entry(plane, CachedColumn(table.name, name, table.segments, size), sizes)
+            self._entries[plane] = Entry(
+                plane, CachedColumn(table.name, name, table.segments, size), sizes, plane.words
+            )
             self._planes_of.setdefault(table, []).append(plane)
         return self._entries[plane]
 
@@ -137,9 +139,16 @@ class Placement:
         admitted = cache.admit(missing, self._query, partial(self._worth, cache.device), forced)
         if crowded:  # these copies will recur, and are several times as fast from pinned memory
             for entry, _ in admitted:
-                cache.device.expose(entry.plane.words)
+                self._expose(cache.device, entry)
         cache.fill(admitted)
         return total_bytes(admitted)
+
+    def _expose(self, device: Device, entry: Entry) -> int:
+        if device.kind == "gpu" and entry.plane.mapped and entry.words is entry.plane.words:
+            copy = Plane.of_zeros(entry.plane.width, len(entry.words) * 32 // entry.plane.width).words
+            copy[:] = entry.words  # a file's pages cannot be pinned
+            entry.words = copy
+        return device.expose(entry.words)
 
     def _peers(self, device: Device) -> list[Device]:
         return [
@@ -165,7 +174,7 @@ class Placement:
         segments = np.arange(entry.column.segments)
         addresses = np.zeros(len(segments), np.int64)
         if len(segments) and (entry.exposed or device not in self.caches):
-            addresses = device.expose(entry.plane.words) + segments * entry.column.segment_bytes
+            addresses = self._expose(device, entry) + segments * entry.column.segment_bytes
         for holder in reversed([device, *self._peers(device)]) if device in self.caches else ():
             held = self.caches[holder].addresses(entry)
             addresses = np.where(held != 0, held, addresses)

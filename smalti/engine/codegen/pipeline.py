@@ -206,7 +206,7 @@ class Pipeline:
         if not self.scan or not packed or (len(spans) > 1 and packed.coding.codes > _LISTED_BITMAP_BITS):
             return False
         self.scan.skip_segments_outside(column, spans)
-        stage = Stage(column, packed.planes[0].width, share_within(packed, spans), label)
+        stage = Stage(column, packed.planes[0].width, share_within(packed, spans), label, spans=spans)
         if len(spans) > 1:
             stage.words = bitmap_words(packed.coding.codes)
             bits = np.zeros(stage.words * 32, bool)

@@ -7,6 +7,8 @@ from math import sqrt
 from operator import mul
 
 from smalti.engine.codegen.tuning import Tuning
+from smalti.engine.devices.spread import Spread
+from smalti.engine.plan.code_space import Spans
 from smalti.engine.plan.expressions import Column
 from smalti.operators.targets.intrinsics import LANES, TILE_ROWS
 
@@ -25,6 +27,9 @@ class Stage:
     span: str | None = None
     bitmap: str | None = None
     words: int = 0
+    # The codes that pass, for skipping tiles: constant spans, or each device's bitmap of a join's keys.
+    spans: Spans | None = None
+    keys: Spread | None = None
 
     @property
     def state(self) -> str:

@@ -22,7 +22,7 @@ from smalti.operators.targets.intrinsics import TILE_ROWS, my_tiles, next_row, s
 
 
 @dataclass(frozen=True)
-class Layout:
+class Form:
     """A scan as one kind of device does it."""
 
     sections: list[Section]  # the lines that come before the pipeline's own
@@ -40,6 +40,7 @@ class TableScan(StoredColumns):
         self.visited = np.ones((devices, self.table.segments), bool)
         self.unpruned = self.visited.copy()
         self.rows, self.segments = writer.argument("rows", None), writer.argument("segments", None)
+        self.tile_list: tuple[str, str] | None = None  # the parameters for a list of tiles, and its rows
         self._gathers = Section(depth=2)
         self._tiles: dict[Plane, str] = {}
         self._passing: dict[Plane, float] = {}
@@ -89,7 +90,11 @@ class TableScan(StoredColumns):
         bounds = self._writer.table(f"{column.name}_bounds", self.columns[column].segment_bounds.ravel())
         self._checks.append((bounds, self._writer.argument(f"{column.name}_summary", summary())))
 
-    def lay_out(self, tuning: Tuning, shared_limit: int, rows: float) -> Layout:
+    def list_tiles(self) -> None:
+        """Have the kernel visit only the tiles on a list."""
+        self.tile_list = self._writer.argument("tiles", None), self._writer.argument("listed_rows", None)
+
+    def lay_out(self, tuning: Tuning, shared_limit: int, rows: float) -> Form:
         """`rows` is about how many a device scans."""
         writer, large = self._writer, rows >= tuning.shared_rows
         stages, dense = arrange(self.stages, tuning)
@@ -125,11 +130,16 @@ class TableScan(StoredColumns):
             for plane, live in self._live_shares(stages).items()
         }
         shape = {"threads": tuning.threads} if tuning.threads else {"shared_bytes": 4 * words}
-        return Layout([head, self._gathers, loop], notes, shape, shares)
+        return Form([head, self._gathers, loop], notes, shape, shares)
 
     def _open_tile(self) -> None:
         writer, tile, place = self._writer, self._tile, self._place
-        writer.enter(f"for {tile} in {writer.call(my_tiles, 'worker', self.rows)}")
+        if self.tile_list:
+            (listed, rows), turn = self.tile_list, writer.fresh("turn")
+            writer.enter(f"for {turn} in {writer.call(my_tiles, 'worker', rows)}")
+            writer.do(f"{tile} = np.int32({listed}[{turn}])")
+        else:
+            writer.enter(f"for {tile} in {writer.call(my_tiles, 'worker', self.rows)}")
         writer.do(f"{place} = {writer.call(locate_among, self.segments, tile, self._segment_tiles)}")
         for bounds, summary in self._checks:
             with writer.block(f"if not {writer.call(may_hold_keys, bounds, f'{place}[0]', summary)}"):

@@ -1,6 +1,6 @@
 """Estimates of row counts, from column statistics. They steer plans and size buffers, never answers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 
 from smalti.engine.plan.code_space import Spans, intersection, matching_codes, share_within
@@ -21,13 +21,15 @@ from smalti.engine.plan.nodes import (
 )
 from smalti.engine.plan.predicates import JoinKey, join_keys
 from smalti.engine.storage.packed import PackedColumn
+from smalti.engine.storage.table import Table
 
 _GUESSES = {Op.EQUAL: 0.05, Op.SAME: 0.05, Op.NOT_EQUAL: 0.95, Op.IN: 0.2, Op.LIKE: 0.1, Op.IS_NULL: 0.1}
 _OTHERWISE = 0.4
 
 
 class Estimates:
-    def __init__(self, root: Node) -> None:
+    def __init__(self, root: Node, tables: Mapping[str, Table]) -> None:
+        self.tables = tables
         self.scans: dict[Column, Scan] = {}
         self._origins: dict[Column, tuple[Node, Expression | None]] = {}
         self._rows: dict[Node, float] = {}

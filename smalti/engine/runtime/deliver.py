@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from smalti.engine.codegen.fields import Relation
 from smalti.engine.codegen.pipeline import Pipeline
 from smalti.engine.devices.device import Device, host_view
 from smalti.engine.devices.spread import Spread, each
@@ -26,28 +27,36 @@ _STAGED_BYTES = 2**20  # an array up to this size comes to the host through pinn
 
 def deliver(run: Run, query: Query) -> Callable[[], pa.Table]:
     """Run a query. The function makes the result from what the run, or a replay of it, left in memory."""
-    outputs = [Column(name, value.type) for name, value in query.outputs]
+    outputs = result_columns(query)
+    unsorted = run_to_last_sort(run, query, outputs, for_host=True)
+    if unsorted.words and unsorted.relation.rows <= run.tuning.host_sort_rows:
+        run.report("sort on the host")
+    else:
+        relation = sorted_result(run, unsorted, outputs, for_host=True)
+        unsorted = Unsorted(relation, [], 0, relation.rows)
+    return (lambda: pa.table({})) if run.dry else _fetch(run, unsorted, outputs)
+
+
+def result_columns(query: Query) -> list[Column]:
+    return [Column(name, value.type) for name, value in query.outputs]
+
+
+def run_to_last_sort(run: Run, query: Query, outputs: list[Column], for_host: bool) -> Unsorted:
     definitions = tuple(zip(outputs, (value for _, value in query.outputs), strict=True))
     node = query.root
     while isinstance(node, Compute):
         definitions, node = node.definitions + definitions, node.input
     last = node if isinstance(node, Sort) else Sort(node, ())
     run.repeatable = _counts_repeat(last.input)
-
     last = replace(last, input=Compute(last.input, definitions))
-    unsorted = buffer_for_sorting(
-        run, Executor(run, last).before_sort(last, outputs), last, outputs, for_host=True
-    )
-    if unsorted.words and unsorted.relation.rows <= run.tuning.host_sort_rows:
-        run.report("sort on the host")
-    else:
-        relation = sort_on_devices(run, unsorted)
-        if relation.sequence is not None:
-            relation = Buffering(
-                run, Pipeline.over_relation(relation, "sorted"), outputs, for_host=True
-            ).fill()
-        unsorted = Unsorted(relation, [], 0, relation.rows)
-    return (lambda: pa.table({})) if run.dry else _fetch(run, unsorted, outputs)
+    return buffer_for_sorting(run, Executor(run, last).before_sort(last, outputs), last, outputs, for_host)
+
+
+def sorted_result(run: Run, unsorted: Unsorted, outputs: list[Column], for_host: bool) -> Relation:
+    relation = sort_on_devices(run, unsorted)
+    if relation.sequence is None:
+        return relation
+    return Buffering(run, Pipeline.over_relation(relation, "sorted"), outputs, for_host).fill()
 
 
 def _counts_repeat(node: Node) -> bool:

@@ -104,7 +104,11 @@ def broadcast(run: Run, relation: Relation) -> Relation:
 
 def gather(run: Run, relation: Relation) -> Relation:
     """All the rows on one device: the first, unless they are on one already."""
-    if relation.devices_with_rows <= 1:
+    return relation if relation.devices_with_rows <= 1 else gather_on_first(run, relation)
+
+
+def gather_on_first(run: Run, relation: Relation) -> Relation:
+    if not any(relation.counts[1:]):
         return relation
     return assemble(run, relation, [_whole(relation), *[[]] * (len(run.devices) - 1)], "gather")
 

@@ -41,7 +41,7 @@ def keep_keys(pipeline: Pipeline, keys: list[Expression], key_set: KeySet) -> No
     hint = f"{key.name if isinstance(key, Column) else 'key'}_matches"
     staged = pipeline.scan.staged(key) if pipeline.scan and len(keys) == 1 else None
     if staged and isinstance(key, Column) and is_stored_as(pipeline, key, key_set.codings[0]):
-        stage = Stage(key, staged.planes[0].width, key_set.share, label)
+        stage = Stage(key, staged.planes[0].width, key_set.share, label, keys=key_set.bitmap)
         if key_set.is_run:
             summary = writer.argument(f"{hint}_summary", key_set.summary())
             with writer.writing(pipeline.setup):

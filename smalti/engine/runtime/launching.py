@@ -1,5 +1,6 @@
 """Renders a finished pipeline for each kind of device, shares out its rows, and launches it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,15 +11,17 @@ from smalti.engine.caching.placement import Use
 from smalti.engine.caching.policies import Read
 from smalti.engine.codegen.pipeline import Pipeline
 from smalti.engine.codegen.stored import StoredColumns
-from smalti.engine.codegen.table_scan import Layout, TableScan
+from smalti.engine.codegen.table_scan import Form, TableScan
 from smalti.engine.codegen.tuning import Tuning
 from smalti.engine.codegen.writer import HostArray, Program
 from smalti.engine.devices.device import Device, Step
-from smalti.engine.devices.spread import Spread, on_device
+from smalti.engine.devices.spread import Spread, each, on_device
 from smalti.engine.runtime.assignment import Balance, share_with_cpu
 from smalti.engine.runtime.measuring import Part, Report
+from smalti.engine.runtime.pruning import TilePruner
 from smalti.engine.runtime.run import Run
 from smalti.errors import QueryError
+from smalti.operators.targets.intrinsics import TILE_ROWS
 
 Arguments = dict[str, Any]  # by parameter name; each may be a `Spread`
 
@@ -32,7 +35,7 @@ class _Share:
     """One device's part of a pipeline."""
 
     program: Program
-    layout: Layout | None
+    form: Form | None
     rows: int
     segments: np.ndarray  # visited, in order
     skipped: int  # of its own segments, never visited
@@ -42,16 +45,22 @@ class Launcher:
     def __init__(self, run: Run, pipeline: Pipeline, purpose: str) -> None:
         self.pipeline = pipeline
         self._run = run
-        rendered: dict[str, tuple[Program, Layout | None]] = {}
+        self._pruner = TilePruner(run, pipeline.scan) if pipeline.scan else None
+        rendered: dict[str, tuple[Program, Form | None]] = {}
         for device in run.devices:
             if device.kind not in rendered:
                 rendered[device.kind] = self._render(device, purpose)
         forms = [rendered[device.kind] for device in run.devices]
-        program, layout = forms[0]
+        program, form = forms[0]
         notes = pipeline.notes
-        if pipeline.scan and layout:
+        if pipeline.scan and form:
             self._shares = self._share_segments(pipeline.scan, forms)
-            notes = [self._describe_scan(pipeline.scan), *layout.notes, *notes]
+            notes = [
+                self._describe_scan(pipeline.scan),
+                *([self._pruner.describe()] if self._pruner else []),
+                *form.notes,
+                *notes,
+            ]
         else:
             self._shares = [
                 _Share(*form, rows, np.empty(0, int), 0)
@@ -60,19 +69,21 @@ class Launcher:
         self.rows = Spread(share.rows for share in self._shares)
         self.report: Report = run.report(program.name, notes, program.source)
 
-    def _render(self, device: Device, purpose: str) -> tuple[Program, Layout | None]:
-        pipeline, layout = self.pipeline, None
+    def _render(self, device: Device, purpose: str) -> tuple[Program, Form | None]:
+        pipeline, form = self.pipeline, None
         if pipeline.scan:
-            layout = pipeline.scan.lay_out(
-                self._scan_tuning(device, pipeline.scan), device.target.shared_bytes, max(pipeline.counts)
+            form = pipeline.scan.lay_out(
+                self._scan_tuning(device, pipeline.scan),
+                device.target.shared_bytes,
+                max(pipeline.counts) * (self._pruner.share if self._pruner else 1),
             )
         sections = [
             pipeline.setup,
-            *(layout.sections if layout else [pipeline.head]),
+            *(form.sections if form else [pipeline.head]),
             pipeline.body,
             pipeline.ending,
         ]
-        return pipeline.writer.render(f"{purpose}_{pipeline.name}", sections), layout
+        return pipeline.writer.render(f"{purpose}_{pipeline.name}", sections), form
 
     def _scan_tuning(self, device: Device, scan: TableScan) -> Tuning:
         """If much must be read from the host, bytes are what matters.
@@ -95,24 +106,24 @@ class Launcher:
             if name in program.arguments
         }
 
-    def _share_segments(self, scan: TableScan, forms: list[tuple[Program, Layout | None]]) -> list[_Share]:
+    def _share_segments(self, scan: TableScan, forms: list[tuple[Program, Form | None]]) -> list[_Share]:
         run, table = self._run, scan.table
         owners = self._homes = run.placement.homes(table)
         if run.hybrid and not self.pipeline.replicated:
-            program, layout = forms[0]
-            assert layout is not None
-            shares = {entry: layout.shares[entry.plane] for entry in self._entries(scan, program).values()}
+            program, form = forms[0]
+            assert form is not None
+            shares = {entry: form.shares[entry.plane] for entry in self._entries(scan, program).values()}
             balance = run.lessons.balances.setdefault(scan.node, Balance.guess(table, run.devices[-1]))
             owners = owners.copy()
             share_with_cpu(
                 run.placement, list(run.devices), owners, scan.visited[0] & scan.unpruned[0], shares, balance
             )
         divided = []
-        for index, form in enumerate(forms):
+        for index, (program, form) in enumerate(forms):
             own = (owners == index) | self.pipeline.replicated
             segments = np.flatnonzero(own & scan.visited[index])
             rows = table.segment_lengths[segments].sum()
-            divided.append(_Share(*form, int(rows), segments, int(own.sum()) - len(segments)))
+            divided.append(_Share(program, form, int(rows), segments, int(own.sum()) - len(segments)))
         return divided
 
     def _describe_scan(self, scan: TableScan) -> str:
@@ -130,8 +141,21 @@ class Launcher:
         if failures:
             bound = {**bound, "failure": run.zeros(1)}
             run.repeatable &= not run.rounding_varies
+        tiles: Sequence[np.ndarray | None] = [None] * len(rows)
+        work = each(lambda count: int(count * self.pipeline.work_a_row), rows)
+        if scan := self.pipeline.scan:
+            segments = each(
+                lambda device, share: device.upload(share.segments.astype(np.uint32)),
+                run.devices,
+                Spread(self._shares),
+            )
+            bound = {**bound, scan.segments: segments}
+        if scan and scan.tile_list and self._pruner:
+            listed, tiles = self._pruner.list_tiles(rows, segments)
+            work = Spread(len(own) * TILE_ROWS for own in tiles)
+            bound |= dict(zip(scan.tile_list, (listed, work), strict=True))
         parts = [
-            self._part(index, count)
+            self._part(index, count, tiles[index])
             for index, count in enumerate(rows)
             if count or self._shares[index].skipped
         ]
@@ -140,23 +164,29 @@ class Launcher:
 
         def steps(values: Arguments) -> Spread:
             return Spread(
-                self._prepare(index, count, values) if count else _nothing for index, count in enumerate(rows)
+                self._prepare(index, count, work[index], values) if work[index] else _nothing
+                for index, count in enumerate(rows)
             )
 
         run.measured_step(parts, steps(bound), True, steps(bound | replayed) if replayed else None)
         if failures and (failure := run.observe(bound["failure"], [0]).max()):
             raise QueryError(failures[failure - 1])
 
-    def _part(self, index: int, rows: int) -> Part:
+    def _part(self, index: int, rows: int, tiles: np.ndarray | None) -> Part:
         run, pipeline, share = self._run, self.pipeline, self._shares[index]
         device, part = run.devices[index], Part(self.report, index, rows)
-        if (scan := pipeline.scan) and share.layout:
+        if (scan := pipeline.scan) and share.form:
             visited = share.segments[: -(-rows // scan.table.segment_rows)]
-            segments = visited[scan.unpruned[index, visited]]
+            segments, kept = visited, 1.0
+            if tiles is not None:
+                segments = visited[np.unique(tiles // (scan.table.segment_rows // TILE_ROWS))]
+                part.rows = min(rows, len(tiles) * TILE_ROWS)
+                kept = part.rows / max(1, scan.table.segment_lengths[segments].sum())
+            segments = segments[scan.unpruned[index, segments]]
             part.segments, part.skipped = len(segments), share.skipped + len(visited) - len(segments)
             part.scan = None if pipeline.replicated else scan.node
             shares = {
-                entry: share.layout.shares[entry.plane]
+                entry: share.form.shares[entry.plane] * min(1, kept)
                 for entry in self._entries(scan, share.program).values()
             }
             for entry in shares:
@@ -178,24 +208,21 @@ class Launcher:
             part.uses += _uses(device, shares, np.arange(stored.table.segments), Use.GATHERED)
         return part
 
-    def _prepare(self, index: int, rows: int, bound: Arguments) -> Step:
+    def _prepare(self, index: int, rows: int, work: int, bound: Arguments) -> Step:
         run, pipeline, share = self._run, self.pipeline, self._shares[index]
         device, values = (
             run.devices[index],
             {**share.program.arguments, **bound, pipeline.rows_argument: rows},
         )
-        if pipeline.scan:
-            values[pipeline.scan.segments] = device.upload(share.segments.astype(np.uint32))
         for stored in ([pipeline.scan] if pipeline.scan else []) + pipeline.gathers:
             for name, entry in self._entries(stored, share.program).items():
                 values[name] = run.placement.address_table(device, entry)
         arguments = [on_device(values[name], index) for name in share.program.arguments]
         arguments = [
-            run.placement.constant(device, each.array) if isinstance(each, HostArray) else each
-            for each in arguments
+            run.placement.constant(device, value.array) if isinstance(value, HostArray) else value
+            for value in arguments
         ]
-        work = int(rows * pipeline.work_a_row)
-        shape = share.layout.launch_shape if share.layout else {}
+        shape = share.form.launch_shape if share.form else {}
         return device.target.prepare(share.program.kernel, arguments, work, **shape)
 
 

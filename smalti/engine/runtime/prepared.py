@@ -1,7 +1,8 @@
 """A plan that a session keeps, with what it has learnt and the recording of its last run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -15,6 +16,9 @@ from smalti.engine.runtime.deliver import deliver
 from smalti.engine.runtime.measuring import Measurements
 from smalti.engine.runtime.recording import compile_steps
 from smalti.engine.runtime.run import Lessons, OverBudget, Run
+from smalti.engine.storage.table import Table
+
+T = TypeVar("T")
 
 _MOST_REBALANCINGS = 2  # for one state of the caches
 _WORTH_REPLANNING = 0.02  # a change of this much in the cached share moves segments to or from the CPU
@@ -52,8 +56,15 @@ class _Replay:
 
 
 class Prepared:
-    def __init__(self, query: Query, devices: list[Device], placement: Placement, join_strategy: str) -> None:
-        self.estimates = Estimates(query.root)
+    def __init__(
+        self,
+        query: Query,
+        tables: Mapping[str, Table],
+        devices: list[Device],
+        placement: Placement,
+        join_strategy: str,
+    ) -> None:
+        self.estimates = Estimates(query.root, tables)
         self.query = optimise(query, self.estimates)
         self.replay: _Replay | None = None
         self._devices, self._placement, self._join_strategy = devices, placement, join_strategy
@@ -103,17 +114,20 @@ class Prepared:
         return answer, run
 
     def _run_afresh(self, make_room: Callable[[], None]) -> tuple[Run, Answer]:
+        run, result = self.run_with(deliver, make_room)
+        self.replay = _Replay(run, result) if run.repeatable else None
+        return run, Answer(result(), run.measurements(run.traffic, replayed=False))
+
+    def run_with(self, delivery: Callable[[Run, Query], T], make_room: Callable[[], None]) -> tuple[Run, T]:
         while True:
             make_room()
             run = self.start()
             try:
-                result = deliver(run, self.query)
+                return run, delivery(run, self.query)
             except OverBudget:
                 continue
             finally:
                 run.synchronise()
-            self.replay = _Replay(run, result) if run.repeatable else None
-            return run, Answer(result(), run.measurements(run.traffic, replayed=False))
 
     def _learn(self, run: Run, measurements: Measurements) -> None:
         """Move the line between the CPU's segments and the others', or leave out a CPU that hinders."""

@@ -65,6 +65,7 @@ class Run:
         self.recorded: list[Work | Barrier] = []
         self._splittable: Node | None = None
         self._in_pass = False
+        self._kept: list[object] = []
         self._slots_used = [0] * len(devices)
         self._last_stamps: list[int | None] = [None] * len(devices)
         for device in devices:
@@ -141,6 +142,13 @@ class Run:
     def clear(self, arrays: Spread) -> None:
         self.step(self._clearing(arrays), queued=True)
 
+    def constant(self, host: np.ndarray) -> Spread:
+        return self.everywhere(host) if self.dry else each(self.placement.constant, self.devices, host)
+
+    def keep_alive(self, arrays: object) -> None:
+        """For arrays that recorded kernels know only by their addresses."""
+        self._kept.append(arrays)
+
     def passes(self, node: Node) -> int:
         return self.lessons.passes.get(node, self.tuning.least_passes)
 
@@ -206,12 +214,16 @@ class Run:
             device.synchronise()
 
     def launch_kernel(
-        self, kernel: Kernel, rows: int | Spread, *arguments: Any, shared_bytes: int = 0
+        self, kernel: Kernel, rows: int | Spread, *arguments: Any, shared_bytes: int = 0, weight: int = 1
     ) -> None:
-        """Run a kernel of the form `f(worker, rows, ...)`."""
+        """Run a kernel of the form `f(worker, rows, ...)`, for which each row is `weight` rows' work."""
 
         def prepare(device: Device, count: int, *values: Any) -> Step | None:
-            return device.target.prepare(kernel, [count, *values], count, shared_bytes) if count else None
+            return (
+                device.target.prepare(kernel, [count, *values], count * weight, shared_bytes)
+                if count
+                else None
+            )
 
         if not self.dry:
             self.step(each(prepare, self.devices, rows, *arguments), queued=True)

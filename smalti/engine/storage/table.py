@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from smalti.engine.storage.encode import pack_column
+from smalti.engine.storage.layout import Layout
 from smalti.engine.storage.packed import PackedColumn
 from smalti.engine.storage.pieces import common_numbering, read_pieces
 from smalti.engine.storage.source import Source
@@ -29,8 +30,14 @@ def _pool(purpose: str) -> ThreadPoolExecutor:
 
 class Table:
     def __init__(
-        self, name: str, source: Source, segment_rows: int = 2**20, progress: Progress | None = None
+        self,
+        name: str,
+        source: Source,
+        segment_rows: int = 2**20,
+        progress: Progress | None = None,
+        layout: Layout | None = None,
     ) -> None:
+        """`layout` says how the source's rows are ordered already."""
         self.name = name
         self.source = source
         self.schema = source.schema
@@ -38,7 +45,9 @@ class Table:
         self.segment_rows = segment_rows
         self.segments = -(-self.rows // segment_rows)
         self.segment_lengths = np.minimum(segment_rows, self.rows - np.arange(self.segments) * segment_rows)
-        self._progress = progress
+        self.layout = layout or Layout()
+        self.zones: dict[str, list[Any]] = {}  # see `clustering.zones_of`
+        self.progress = progress
         self._packed: dict[str, PackedColumn] = {}
 
     def column(self, name: str) -> PackedColumn:
@@ -57,8 +66,8 @@ class Table:
             self._report(len(missing), len(missing))
 
     def _report(self, done: int, total: int) -> None:
-        if self._progress is not None:
-            self._progress(f"Packing {self.name}", done, total)
+        if self.progress is not None:
+            self.progress(f"Packing {self.name}", done, total)
 
     def _pack_column(self, name: str) -> PackedColumn:
         type = from_arrow(self.schema.field(name).type)

@@ -1,6 +1,6 @@
 """Moves whole columns into and out of the packed layout that `load` describes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,10 +31,22 @@ def pack_tiles(worker: Worker, tiles: int, codes: Pointer, width: int, words: Po
                     low[LANES + lane] = item_codes[lane] >> (32 - shift)
 
 
+def _code_at(words: Pointer, width: int, row: Any) -> Any:
+    return unpack((advance(words, (row >> 10) * LANES * width), width), row & (TILE_ROWS - 1))
+
+
 @Kernel
 def unpack_rows(worker: Worker, rows: int, words: Pointer, width: int, codes: Pointer) -> None:
     for row in my_rows(worker, rows):
-        codes[row] = unpack((advance(words, (row >> 10) * LANES * width), width), row & (TILE_ROWS - 1))
+        codes[row] = _code_at(words, width, row)
+
+
+@Kernel
+def gather_rows(
+    worker: Worker, rows: int, words: Pointer, width: int, row_ids: Pointer, codes: Pointer
+) -> None:
+    for row in my_rows(worker, rows):
+        codes[row] = _code_at(words, width, np.int64(row_ids[row]))
 
 
 class Packed(NamedTuple):
