@@ -14,7 +14,6 @@ from smalti.engine.devices.device import Device
 from smalti.engine.devices.spread import Spread, each
 from smalti.engine.runtime.run import Run
 from smalti.engine.storage.clustering import ZONE_BITS, Zones, zones_of
-from smalti.operators.block.bitmap import bitmap_words
 from smalti.operators.block.zones import list_tiles, mark_shifted_zones, mark_zones
 from smalti.operators.targets import Array, address_of
 from smalti.operators.targets.intrinsics import TILE_ROWS
@@ -29,7 +28,7 @@ _TILE_NUMBER = np.dtype(np.uint32)
 @dataclass(frozen=True)
 class _Test:
     zones: Zones
-    wanted: Spread  # a bitmap of zones
+    wanted: Spread  # a flag for each zone
 
 
 class TilePruner:
@@ -64,10 +63,7 @@ class TilePruner:
         wanted = self._wanted_zones(stage, zones)
         if wanted is None:
             return np.ones(len(self._sample), bool)
-        words = np.bitwise_or.reduce(run.observe(wanted, [2**32 - 1] * bitmap_words(_ZONES)))
-        before = np.cumsum(
-            [0, *np.unpackbits(words.astype(np.uint32).view(np.uint8), bitorder="little")], dtype=int
-        )
+        before = np.cumsum([0, *run.observe(wanted, [1] * _ZONES).any(axis=0)])
         least, greatest = zones.bounds.reshape(-1, 2)[self._sample].T
         passing = before[greatest + 1] > before[least]
         if run.dry or passing.mean() <= _WORTH_TESTING:
@@ -79,9 +75,9 @@ class TilePruner:
     def _wanted_zones(self, stage: Stage, zones: Zones) -> Spread | None:
         run = self._run
         if stage.keys is not None:
-            wanted, words = run.zeros(bitmap_words(_ZONES), np.dtype(np.uint32)), len(stage.keys[0])
+            wanted, words = run.zeros(_ZONES, np.dtype(np.uint8)), len(stage.keys[0])
             if zones.zone_of is None:
-                run.launch_kernel(mark_shifted_zones, words, stage.keys, zones.shift, wanted)
+                run.launch_kernel(mark_shifted_zones, words, stage.keys, zones.shift, wanted, weight=32)
             else:
                 run.launch_kernel(
                     mark_zones, words, stage.keys, run.constant(zones.zone_of), wanted, weight=32
@@ -89,11 +85,11 @@ class TilePruner:
             return wanted
         if stage.spans is None:
             return None
-        flags = np.zeros(_ZONES, bool)
+        flags = np.zeros(_ZONES, np.uint8)
         for start, stop in stage.spans:
             own = slice(start >> zones.shift, (stop - 1 >> zones.shift) + 1)
-            flags[own if zones.zone_of is None else zones.zone_of[start:stop]] = True
-        return run.constant(np.packbits(flags, bitorder="little").view(np.uint32))
+            flags[own if zones.zone_of is None else zones.zone_of[start:stop]] = 1
+        return run.constant(flags)
 
     def list_tiles(self, rows: Spread, segments: Spread) -> tuple[Spread, list[np.ndarray]]:
         """The tiles to read among each device's first `rows`: on the device, and for now on the host."""

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from smalti.operators.block.bitmap import set_bit
 from smalti.operators.block.load import locate_among
 from smalti.operators.targets import Kernel
 from smalti.operators.targets.intrinsics import (
@@ -19,16 +18,12 @@ from smalti.operators.targets.intrinsics import (
 
 @Kernel
 def mark_zones(worker: Worker, words: int, keys: Pointer, zone_of: Pointer, wanted: Pointer) -> None:
-    """Set the bit of each zone that a bitmap has a key in."""
-    last = -1
+    """Flag each zone that a bitmap has a key in. Flags are bytes, so that workers need no atomics."""
     for index in my_rows(worker, words):
         word = keys[index] + 0
         while word:
-            zone = zone_of[index * 32 + trailing_zeros(word)] + 0
+            _flag(wanted, zone_of[index * 32 + trailing_zeros(word)])
             word &= word - 1
-            if zone != last:
-                set_bit(wanted, zone)
-                last = zone
 
 
 @Kernel
@@ -37,14 +32,20 @@ def mark_shifted_zones(worker: Worker, words: int, keys: Pointer, shift: int, wa
     for index in my_rows(worker, words):
         word = keys[index] + 0
         while word:
-            set_bit(wanted, (index * 32 + trailing_zeros(word)) >> shift)
+            _flag(wanted, (index * 32 + trailing_zeros(word)) >> shift)
             word = word & (word - 1) if shift < 5 else 0
 
 
-def any_bit_within(bitmap: Pointer, first: int, last: int) -> bool:
-    for index in range(first >> 5, (last >> 5) + 1):
-        low, high = max(0, first - index * 32), min(31, last - index * 32)
-        if (bitmap[index] & (2 << high) - 1) >> low:
+def _flag(flags: Pointer, zone: int) -> None:
+    if not flags[zone]:
+        flags[zone] = 1
+
+
+def _any_flag_within(flags: Pointer, first: int, last: int) -> bool:
+    """`flags` reads them four at a time."""
+    for index in range(first >> 2, (last >> 2) + 1):
+        low, high = max(0, first - index * 4), min(3, last - index * 4)
+        if (flags[index] & (2 << 8 * high) - 1) >> 8 * low:
             return True
     return False
 
@@ -70,7 +71,7 @@ def list_tiles(
                 pointer_to(tests[2 * passed], np.uint16),
                 pointer_to(tests[2 * passed + 1], np.uint32),
             )
-            if not any_bit_within(wanted, bounds[2 * number] + 0, bounds[2 * number + 1] + 0):
+            if not _any_flag_within(wanted, bounds[2 * number] + 0, bounds[2 * number + 1] + 0):
                 break
             passed += 1
         if passed == count:
