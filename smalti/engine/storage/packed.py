@@ -21,6 +21,7 @@ class Plane:
 
     width: int
     words: np.ndarray
+    mapped: bool = False  # from a file
 
     @classmethod
     def of_zeros(cls, width: int, rows: int) -> "Plane":
