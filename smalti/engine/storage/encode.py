@@ -20,9 +20,34 @@ _LISTED_SPAN = 2**22  # the widest range in which to look for values that never 
 ParallelMap = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 
+class PlaneWriter:
+    """Collects a column's planes in memory. Threads may write different tiles at once."""
+
+    def start(self, widths: list[int], rows: int) -> None:
+        self._planes = tuple(Plane.of_zeros(width, rows) for width in widths)
+
+    def write(self, plane: int, first_row: int, bits: np.ndarray) -> None:
+        width, words = self._planes[plane].width, self._planes[plane].words
+        pack_into(words[packed_words(first_row, width) :], bits, width)
+
+    def finish(self) -> tuple[Plane, ...]:
+        return self._planes
+
+
+def pack_into(zeros: np.ndarray, bits: np.ndarray, width: int) -> None:
+    """Pack a uint32 for each row of some whole tiles."""
+    cpu_target(1).launch(pack_tiles, [len(bits) // TILE_ROWS, np.ascontiguousarray(bits), width, zeros], 0)
+
+
 def pack_column(
-    pieces: list[Piece], domain: Domain, segment_rows: int, parallel: ParallelMap
+    pieces: Sequence[Piece],
+    domain: Domain,
+    segment_rows: int,
+    parallel: ParallelMap,
+    writer: PlaneWriter | None = None,
 ) -> PackedColumn:
+    """Only a few pieces are held at a time, so `pieces` may fetch each from disk when it is asked for."""
+    writer = writer or PlaneWriter()
     starts = np.cumsum([0, *map(len, pieces)])
     rows = int(starts[-1])
     coding = Coding(domain)
@@ -30,21 +55,17 @@ def pack_column(
     if _worth_listing(coding, len(np.unique(sample)), rows):
         coding = Coding(domain, _values_present(pieces, domain, parallel))
         sample = _sample(pieces, starts, coding)
-    planes = tuple(Plane.of_zeros(width, rows) for width in coding.widths)
+    writer.start(coding.widths, rows)
     task_rows = segment_rows * max(1, _TASK_ROWS // segment_rows)
 
     def pack_task(start: int) -> np.ndarray:
         count = min(task_rows, rows - start)
         words = _task_words(_parts(pieces, starts, start, start + count), count, coding)
-        for index, plane in enumerate(planes):
-            packed = plane.words[packed_words(start, plane.width) :]
-            tiles = len(words) // TILE_ROWS
-            cpu_target(1).launch(
-                pack_tiles, [tiles, np.ascontiguousarray(words[:, index]), plane.width, packed], 0
-            )
+        for plane, bits in enumerate(words.T):
+            writer.write(plane, start, bits)
         if not coding.coded:
             return np.empty((0, 2), np.int64)
-        codes = words[:count].view(f"u{4 * len(planes)}")[:, 0]
+        codes = words[:count].view(f"u{4 * words.shape[1]}")[:, 0]
         segments = np.arange(0, count, segment_rows)
         return np.stack(
             [np.minimum.reduceat(codes, segments), np.maximum.reduceat(codes, segments)], 1
@@ -53,11 +74,12 @@ def pack_column(
     bounds = np.concatenate([np.empty((0, 2), np.int64), *parallel(pack_task, range(0, rows, task_rows))])
     in_order = _distinct_if_sorted(pieces, coding, sample)
     distinct = _estimate_distinct(sample, rows, coding) if in_order is None else in_order
+    planes = writer.finish()
     return PackedColumn(rows, coding, planes, bounds, np.sort(sample), max(1, distinct), in_order == rows)
 
 
 def _parts(
-    pieces: list[Piece], starts: np.ndarray, start: int, stop: int
+    pieces: Sequence[Piece], starts: np.ndarray, start: int, stop: int
 ) -> Iterator[tuple[Piece, slice, slice]]:
     """The pieces that hold some rows, with where those rows are in the piece and among the rows."""
     for index in range(starts.searchsorted(start, "right") - 1, starts.searchsorted(stop)):
@@ -103,7 +125,7 @@ def _write_codes(piece: Piece, rows: slice | np.ndarray, coding: Coding, codes: 
         codes[~piece.valid[rows]] = coding.null_code
 
 
-def _sample(pieces: list[Piece], starts: np.ndarray, coding: Coding) -> np.ndarray:
+def _sample(pieces: Sequence[Piece], starts: np.ndarray, coding: Coding) -> np.ndarray:
     """Some rows in table order: their codes, or one word of each if the column has no codes."""
     rows = int(starts[-1])
     chosen = (
@@ -129,17 +151,18 @@ def _worth_listing(coding: Coding, sampled_values: int, rows: int) -> bool:
     return 0 < sampled_values <= min(SAMPLE_ROWS // 2, domain.size // 4, rows // 8)
 
 
-def _values_present(pieces: list[Piece], domain: Domain, parallel: ParallelMap) -> np.ndarray:
-    def present_in(piece: Piece) -> np.ndarray:
-        present = np.zeros(domain.size, bool)
-        present[np.subtract(piece.values, domain.low, dtype=np.int64, casting="unsafe")] = True
+def _values_present(pieces: Sequence[Piece], domain: Domain, parallel: ParallelMap) -> np.ndarray:
+    def present_in(number: int) -> np.ndarray:
+        piece, present = pieces[number], np.zeros(domain.size, bool)
+        if piece.low is not None:
+            present[np.subtract(piece.values, domain.low, dtype=np.int64, casting="unsafe")] = True
         return np.flatnonzero(present)
 
-    offsets = parallel(present_in, [piece for piece in pieces if piece.low is not None])
+    offsets = parallel(present_in, range(len(pieces)))
     return np.unique(np.concatenate(list(offsets))) + domain.low
 
 
-def _distinct_if_sorted(pieces: list[Piece], coding: Coding, sample: np.ndarray) -> int | None:
+def _distinct_if_sorted(pieces: Sequence[Piece], coding: Coding, sample: np.ndarray) -> int | None:
     """The exact number of distinct values, if the column is in ascending order."""
     domain = coding.domain
     if not coding.coded or domain.nullable or (sample[1:] < sample[:-1]).any():

@@ -1,5 +1,6 @@
 """Turns Arrow arrays into the plain numbers that `Kind` describes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -108,13 +109,24 @@ def _text_piece(array: pa.Array, type: SqlType) -> Piece:
     return Piece(_number_piece(array.indices, INTEGER).values, valid, texts=array.dictionary)
 
 
+def number_domain(pieces: Iterable[Piece], type: SqlType) -> Domain:
+    """The domain of pieces that are not text."""
+    nullable, extremes = False, []
+    for piece in pieces:
+        nullable |= piece.valid is not None
+        extremes += [extreme for extreme in (piece.low, piece.high) if extreme is not None]
+    return Domain(type, min(extremes, default=0), max(extremes, default=0), nullable)
+
+
+def worth_sorting(texts: int, rows: int) -> bool:
+    return texts <= max(ALWAYS_SORTED_TEXTS, rows // 8)
+
+
 def common_numbering(pieces: list[Piece], type: SqlType) -> tuple[list[Piece], Domain]:
     """The domain of all the pieces, and the pieces with their texts numbered in one dictionary."""
-    nullable = any(piece.valid is not None for piece in pieces)
     if type.kind is not Kind.TEXT:
-        low = min((piece.low for piece in pieces if piece.low is not None), default=0)
-        high = max((piece.high for piece in pieces if piece.high is not None), default=0)
-        return pieces, Domain(type, low, high, nullable)
+        return pieces, number_domain(pieces, type)
+    nullable = any(piece.valid is not None for piece in pieces)
 
     # Slices of one dictionary-encoded array all bring the same texts.
     def identity(texts: pa.Array) -> tuple[int, ...]:
@@ -123,7 +135,7 @@ def common_numbering(pieces: list[Piece], type: SqlType) -> tuple[list[Piece], D
     lists = {identity(piece.texts): piece.texts for piece in pieces if piece.texts is not None}
     parts = [texts.cast(pa.large_string()) for texts in lists.values()]
     dictionary = Dictionary(pa.chunked_array(parts, pa.large_string()).combine_chunks())
-    if len(dictionary) <= max(ALWAYS_SORTED_TEXTS, sum(map(len, pieces)) // 8):
+    if worth_sorting(len(dictionary), sum(map(len, pieces))):
         dictionary, codes = dictionary.ranked
     else:
         codes = np.arange(len(dictionary), dtype=code_dtype(len(dictionary)))

@@ -1,8 +1,6 @@
 """A named table whose columns are packed on first use."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,19 +11,14 @@ from smalti.engine.storage.layout import Layout
 from smalti.engine.storage.packed import PackedColumn
 from smalti.engine.storage.pieces import common_numbering, read_pieces
 from smalti.engine.storage.source import Source
+from smalti.engine.storage.threads import parallel, pool
 from smalti.engine.types import from_arrow
 from smalti.errors import DataError
-from smalti.operators.targets.cpu import core_count
 
 Progress = Callable[[str, int, int], None]  # what is being done, steps done, steps in all
 
 # Smaller columns are packed side by side. Larger ones take turns, as each is held unpacked for a moment.
 _SIDE_BY_SIDE_ROWS = 2**24
-
-
-@cache
-def _pool(purpose: str) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(core_count(), f"smalti-{purpose}")
 
 
 class Table:
@@ -57,7 +50,7 @@ class Table:
 
     def pack(self, names: Sequence[str]) -> None:
         missing = [name for name in dict.fromkeys(names) if name not in self._packed]
-        each = _pool("columns").map if self.rows <= _SIDE_BY_SIDE_ROWS else map
+        each = pool("columns").map if self.rows <= _SIDE_BY_SIDE_ROWS else map
         packed = each(self._pack_column, missing)
         for done, name in enumerate(missing):
             self._report(done, len(missing))
@@ -72,9 +65,6 @@ class Table:
     def _pack_column(self, name: str) -> PackedColumn:
         type = from_arrow(self.schema.field(name).type)
         assert type is not None
-
-        def parallel(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
-            return (_pool("pieces").map if len(items) > 1 else map)(function, items)
 
         try:
             numbers = range(len(self.source.piece_rows))
