@@ -78,3 +78,11 @@ def test_order_of_queries_does_not_matter(device):
 def test_a_gpu_that_cannot_be_used_is_an_error():
     with pytest.raises(smalti.Error, match=r"(?i)gpu"):
         smalti.connect(devices=f"gpu:{gpu_count()}")
+
+
+def test_what_cannot_be_run_is_refused_by_name():
+    pair = Pair("cpu", {"t": pa.table({f"c{n}": [n, None] for n in range(900)})})
+    with pytest.raises(smalti.UnsupportedError, match="too wide"):
+        pair.session.sql("select * from t")
+    with pytest.raises(smalti.QueryError, match="not valid Unicode"):
+        pair.session.sql("select ?", ["\ud800"])

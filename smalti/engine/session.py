@@ -233,6 +233,7 @@ class Session:
         key = text if parameters is None else (text, _identity(parameters))
         plan = self._plans.get(key)
         if plan is None:
+            _check_unicode(text, parameters)
             plan = self._plans[key] = Prepared(
                 bind(text, parameters, self.tables),
                 self.tables,
@@ -294,6 +295,20 @@ class Session:
     def _free_devices(self) -> None:
         self.placement.empty_caches()
         self._free_working_memory()
+
+
+def _check_unicode(text: str, parameters: Parameters) -> None:
+    values = (
+        parameters.values()
+        if isinstance(parameters, Mapping)
+        else parameters
+        if isinstance(parameters, Sequence)
+        else ()
+    )
+    try:
+        "".join([text, *(value for value in values if isinstance(value, str))]).encode()
+    except UnicodeEncodeError as error:
+        raise QueryError(f"the query or a parameter is not valid Unicode: {error.reason}") from error
 
 
 def _identity(parameters: Parameters) -> object:

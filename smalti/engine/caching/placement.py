@@ -23,9 +23,7 @@ from smalti.operators.block.pack import packed_words
 from smalti.operators.targets import Array
 
 HOST_LINK_RATE = 46e9  # bytes a second, over PCIe 5
-_PEER_WORTH = (
-    0.13  # reading a byte from a peer takes this part of the time that reading it from the host does
-)
+_PEER_WORTH = 0.13  # the time that a byte from a peer takes, against one from the host
 _LARGE_CONSTANT_BYTES = 2**16
 
 

@@ -20,7 +20,8 @@ from smalti.engine.runtime.hash_index import HashIndex
 from smalti.engine.runtime.launching import Arguments, Launcher
 from smalti.engine.runtime.run import Run
 from smalti.engine.types import Kind
-from smalti.operators.block.aggregate import merge_replicas, reduce_into
+from smalti.operators.block.aggregate import reduce_into
+from smalti.operators.block.reduce import COMBINES, merge_groups
 from smalti.operators.targets.intrinsics import advance, my_replica, replica_is_private
 
 _MOST_SLOTS = 2**36
@@ -164,7 +165,27 @@ class _Aggregation:
                     table.allocate(run, bound, replayed)
             run.clear(self._layout[0])
             launcher.launch(bound | self._leading | replayed)
+        self._merge_replicas(busy)
         return busy
+
+    def _merge_replicas(self, busy: Spread) -> None:
+        run, (totals, replicas, *strides) = self._run, self._layout
+        kinds = np.array([COMBINES.index(one.combine) for one in self._measures.accumulators], np.uint8)
+        counts = each(
+            lambda has_groups, copies: self._slots * len(kinds) * (has_groups and copies > 1), busy, replicas
+        )
+        if any(counts):
+            run.launch_kernel(
+                merge_groups,
+                counts,
+                totals,
+                self._seen_flags,
+                run.constant(kinds),
+                len(kinds),
+                replicas,
+                *strides,
+                weight=max(replicas),
+            )
 
     def _shape(self, device: Device) -> tuple[int, int, int, int, int]:
         """The words that a device's accumulators take, their replicas, and the three strides."""
@@ -200,19 +221,12 @@ class _Aggregation:
             )
         for column, field in self._key_fields.items():
             groups.define(column, partial(field.read, writer, column.name, slot))
-        totals, replicas, replica_stride, slot_stride, word_stride = map(
-            writer.argument, _LAYOUT, self._layout
-        )
+        totals, _, _, slot_stride, word_stride = map(writer.argument, _LAYOUT, self._layout)
 
         def word(index: int) -> str:
-            accumulator, place = (
-                self._measures.accumulators[index],
-                f"{slot} * {slot_stride} + {index} * {word_stride}",
-            )
-            combine = writer.refer(accumulator.combine)
             return writer.let(
-                accumulator.hint,
-                writer.call(merge_replicas, totals, place, replicas, replica_stride, combine),
+                self._measures.accumulators[index].hint,
+                f"{totals}[{slot} * {slot_stride} + {index} * {word_stride}]",
             )
 
         def leading_word(number: int) -> str:

@@ -20,7 +20,7 @@ from smalti.engine.runtime.assignment import Balance, share_with_cpu
 from smalti.engine.runtime.measuring import Part, Report
 from smalti.engine.runtime.pruning import TilePruner
 from smalti.engine.runtime.run import Run
-from smalti.errors import QueryError
+from smalti.errors import QueryError, UnsupportedError
 from smalti.operators.targets.intrinsics import TILE_ROWS
 
 Arguments = dict[str, Any]  # by parameter name; each may be a `Spread`
@@ -28,6 +28,7 @@ Arguments = dict[str, Any]  # by parameter name; each may be a `Spread`
 _LINK_SLOWNESS = 40  # a bit from the host takes this many times as long as one from a GPU's own memory
 _MOSTLY_CACHED = 0.7
 _FETCH_BYTES = 32
+_MOST_ARGUMENTS = 4000  # a CUDA kernel takes 32 kB of them
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,13 @@ class Launcher:
             pipeline.body,
             pipeline.ending,
         ]
-        return pipeline.writer.render(f"{purpose}_{pipeline.name}", sections), form
+        program = pipeline.writer.render(f"{purpose}_{pipeline.name}", sections)
+        if len(program.arguments) > _MOST_ARGUMENTS:
+            needed = f"{len(program.arguments):,} columns and constants"
+            raise UnsupportedError(
+                f"the query is too wide: one step needs {needed}, and {_MOST_ARGUMENTS:,} is the limit"
+            )
+        return program, form
 
     def _scan_tuning(self, device: Device, scan: TableScan) -> Tuning:
         """If much must be read from the host, bytes are what matters.

@@ -98,7 +98,7 @@ def reduce_into(words: Pointer, index: int, value: int, combine: Combine, update
         update(words, index, total, False)
 
 
-def merge_replicas(words: Pointer, index: int, replicas: int, stride: int, combine: Combine) -> int:
+def merge_replicas(words: Pointer, index: Any, replicas: int, stride: int, combine: Combine) -> int:
     total = words[index]
     for replica in range(1, replicas):
         total = combine(total, words[index + replica * stride])

@@ -1,12 +1,16 @@
 """Reductions over whole arrays."""
 
+import numpy as np
+
 from smalti.operators.block.aggregate import (
     add,
     greater,
     keep_greater,
     max_word,
+    merge_replicas,
     min_word,
     plus,
+    plus_floats,
     reduce_into,
 )
 from smalti.operators.targets import Kernel
@@ -33,6 +37,36 @@ def summarise_bitmap(worker: Worker, words: int, bitmap: Pointer, summary: Point
     reduce_into(summary, 0, count, plus, add)
     reduce_into(summary, 1, least, greater, keep_greater)
     reduce_into(summary, 2, greatest, greater, keep_greater)
+
+
+COMBINES = plus, plus_floats, greater
+
+
+@Kernel
+def merge_groups(
+    worker: Worker,
+    count: int,
+    totals: Pointer,
+    seen: Pointer,
+    kinds: Pointer,
+    words: int,
+    replicas: int,
+    replica_stride: int,
+    slot_stride: int,
+    word_stride: int,
+) -> None:
+    """Combine `count` accumulators, `words` for each slot, into their first replica. Kinds index `COMBINES`."""
+    for number in my_rows(worker, count):
+        slot, word = np.uint32(number) // np.uint32(words), np.uint32(number) % np.uint32(words)
+        index = np.int64(slot) * slot_stride + np.int64(word) * word_stride
+        if not seen[slot]:
+            continue
+        if kinds[word] == 0:
+            totals[index] = merge_replicas(totals, index, replicas, replica_stride, plus)
+        elif kinds[word] == 1:
+            totals[index] = merge_replicas(totals, index, replicas, replica_stride, plus_floats)
+        else:
+            totals[index] = merge_replicas(totals, index, replicas, replica_stride, greater)
 
 
 def may_hold_keys(bounds: Pointer, segment: int, summary: Pointer) -> bool:
