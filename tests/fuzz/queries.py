@@ -263,7 +263,8 @@ class _Writer:
             return None
         if family != "boolean":
             return self.scalar(family, outer)
-        sought = Expressions(self.random, outer.columns).any(self.pick(0, 0, 1))
+        around = Expressions(self.random, outer.columns)
+        sought = around.mixable(around.any(self.pick(0, 0, 1)))
         if self.chance(0.25):
             scalar = self.scalar(sought.family, outer)
             return scalar and Term(f"({sought.sql} {self.pick(*COMPARISONS)} {scalar.sql})", family)
@@ -271,7 +272,8 @@ class _Writer:
             rows = self.inner_query([sought.family], outer if self.chance(0.65) else None).sql
         else:
             source, tail = self.matches(outer)
-            listed = Expressions(self.random, source.columns).of(sought.family, self.pick(0, 1))
+            write = Expressions(self.random, source.columns)
+            listed = write.mixable(write.of(sought.family, self.pick(0, 1)))
             if self.chance(0.6):
                 sought, listed = self.key(outer.columns), self.key(source.columns)
             rows = f"SELECT {listed.sql} {tail}"
