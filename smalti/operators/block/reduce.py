@@ -55,7 +55,7 @@ def merge_groups(
     slot_stride: int,
     word_stride: int,
 ) -> None:
-    """Combine `count` accumulators, `words` for each slot, into their first replica. Kinds index `COMBINES`."""
+    """Combine `count` accumulators, `words` a slot, into their first replica. Kinds index `COMBINES`."""
     for number in my_rows(worker, count):
         slot, word = np.uint32(number) // np.uint32(words), np.uint32(number) % np.uint32(words)
         index = np.int64(slot) * slot_stride + np.int64(word) * word_stride
