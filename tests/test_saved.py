@@ -53,7 +53,8 @@ def test_every_released_format_opens_and_answers(version, device):
         assert [column[0].as_py() for column in pa.table(answer).columns] == [len(ids), sum(ids)]
 
 
-def test_every_type_and_coding_comes_back_and_clustering_lasts(tmp_path):
+def test_every_type_and_coding_comes_back_and_clustering_lasts(tmp_path, monkeypatch):
+    monkeypatch.setattr(ArrowSource, "PIECE_ROWS", 300)
     with closing(Session("cpu", 1024)) as session:
         saved_sample.save(tmp_path, session)
     with opened(tmp_path) as (db, session):
@@ -143,3 +144,19 @@ def test_appending_matches_columns_by_name_and_refuses_loss(tmp_path):
             with pytest.raises(DataError, match="cannot append to t"):
                 db.append("t", bad)
         assert rows_of(session.tables["t"]).to_pydict() == {"n": [1, -5, 7], "s": ["m", "a", None]}
+
+
+def test_nested_views_and_dictionaries_survive_clustering_and_appending(tmp_path):
+    words = pa.large_list(pa.struct([("word", pa.string_view())]))
+    data = pa.table(
+        {
+            "key": [2, 1],
+            "words": pa.array([[{"word": "longer than twelve bytes"}], None], words),
+            "bytes": pa.array([b"a", b"b"]).dictionary_encode(),
+        }
+    )
+    with opened(tmp_path) as (db, session):
+        db.put({"t": ArrowSource(data)}, {"t": Layout(("key",))})
+        db.append("t", ArrowSource(data))
+        first, second = data.to_pylist()
+        assert rows_of(session.tables["t"]).to_pylist() == [second, second, first, first]

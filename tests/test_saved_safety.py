@@ -7,6 +7,7 @@ import os
 import resource
 import subprocess
 import sys
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -68,10 +69,12 @@ def test_a_write_that_the_system_cuts_short_changes_nothing(path, limit):
     with opened(path) as (db, _):
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limits[1]))
         try:
-            with pytest.raises(DataError, match=r"cannot write to the database .*File too large"):
+            with pytest.raises(DataError, match=r"cannot write to the database .*File too large") as kept:
                 db.put({"a": source(range(5000))})
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        if (mappings := Path("/proc/self/maps")).exists():  # a mapped scratch file would keep its disk space
+            assert kept.value and f"{path}/tables" not in mappings.read_text()
     assert contents(path) == BEFORE
     assert_tidy(path, BEFORE)
 

@@ -1,6 +1,7 @@
 """Writes a table into a new folder, one column at a time. Nothing here changes what a database holds."""
 
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
@@ -66,18 +67,45 @@ def write_in_order(root: Path, table: TableEntry, order: np.ndarray, progress: P
     """A copy of a table that is already written, in which row n is its row `order[n]`."""
     source = SavedSource(root, table)
 
-    def taken(values: pa.ChunkedArray) -> Iterator[pa.Array]:
-        return (values.take(order[start : start + PIECE_ROWS]) for start in range(0, len(order), PIECE_ROWS))
-
     def write_column(path: Path, field: pa.Field) -> ColumnEntry:
         column = source.column(field.name)
         source.forget(field.name)
         if isinstance(column, PackedColumn):
             return write_packed(path, reordered(column, order, table.segment_rows))
-        return write_plain(path, field, taken(column))
+        column, starts = column.cast(_without_views(field.type)), range(0, len(order), PIECE_ROWS)
+        parts = (_take(column, order[start : start + PIECE_ROWS]).cast(field.type) for start in starts)
+        return write_plain(path, field, parts)
 
     with closing(source.lease):
         return _write_columns(root, table, write_column, f"Clustering {table.name}", progress)
+
+
+def _take(values: pa.ChunkedArray, rows: np.ndarray) -> pa.Array:
+    """Chunk by chunk, since Arrow's own `take` would first join the whole column in memory."""
+    ascending, places = np.unique(rows.astype(np.int64), return_inverse=True)
+    starts = np.cumsum([0, *map(len, values.chunks)])
+    wanted = np.split(ascending, ascending.searchsorted(starts[1:-1]))
+    parts = [
+        chunk.take(own - start) for chunk, own, start in zip(values.chunks, wanted, starts, strict=False)
+    ]
+    return pa.concat_arrays(parts).take(places)
+
+
+def _without_views(type: pa.DataType) -> pa.DataType:
+    """Arrow cannot take rows of view types, which are what Polars gives."""
+
+    def inner(field: pa.Field) -> pa.Field:
+        return field.with_type(_without_views(field.type))
+
+    if pa.types.is_struct(type):
+        return pa.struct([inner(field) for field in type])
+    if pa.types.is_large_list(type):
+        return pa.large_list(inner(type.value_field))
+    if pa.types.is_list(type) or pa.types.is_fixed_size_list(type):
+        return pa.list_(inner(type.value_field), getattr(type, "list_size", -1))
+    if pa.types.is_string_view(type):
+        return pa.large_string()
+    return pa.large_binary() if pa.types.is_binary_view(type) else type
 
 
 def _write_columns(
@@ -88,15 +116,20 @@ def _write_columns(
     for number, field in enumerate(table.schema):
         report(activity, number, len(table.schema))
         suffix = "arrow" if from_arrow(field.type) else "arrows"
-        columns.append(write_column(folder / f"{number}.{suffix}", field))
+        try:
+            columns.append(write_column(folder / f"{number}.{suffix}", field))
+        except BaseException as error:
+            # The frames map scratch files, which would fill the disk for as long as the error is kept.
+            traceback.clear_frames(error.__traceback__)
+            raise
     report(activity, len(columns), len(columns))
     return replace(table, folder=folder.name, columns=columns)
 
 
 def _stored_field(field: pa.Field) -> pa.Field:
     """Packing makes its own dictionary, which may outgrow the index type of the source's."""
-    type = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-    return pa.field(field.name, type, metadata=field.metadata)
+    repacked = pa.types.is_dictionary(field.type) and from_arrow(field.type)
+    return pa.field(field.name, field.type.value_type if repacked else field.type, metadata=field.metadata)
 
 
 def _pieces_ahead() -> int:
