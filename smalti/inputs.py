@@ -8,9 +8,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from enum import Enum
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.feather
 
+from smalti.engine.storage.delimited.options import TextOptions
+from smalti.engine.storage.delimited.source import DelimitedSource
 from smalti.engine.storage.files import (
     IPC_FILE_MAGIC,
     PARQUET_MAGIC,
@@ -20,7 +24,9 @@ from smalti.engine.storage.files import (
     check_column_names,
     data_errors,
 )
+from smalti.engine.storage.parts import Part, Parts, partition_of
 from smalti.engine.storage.source import ArrowSource, Source
+from smalti.engine.storage.spool import spool_stream
 from smalti.errors import DataError
 from smalti.ssb_data import dbgen
 
@@ -36,68 +42,106 @@ class Format(Enum):
 _SUFFIXES = {
     Format.PARQUET: r"\.(parquet|parq|pq)$",
     Format.ARROW: r"\.(arrows?|feather|ipc)$",
-    Format.CSV: r"\.[ct]sv(\.\w+)?$",
+    Format.CSV: r"\.(csv|tsv|psv|tab)(\.(gz|bz2|zst|lz4|xz|zip))?$",
     Format.JSON: r"\.(nd)?jsonl?(\.\w+)?$",
 }
-_READABLE = (Format.PARQUET, Format.ARROW, Format.DBGEN)
-_READABLE_FILES = "Parquet, Arrow IPC or SSB .tbl files"
+_READABLE = (Format.PARQUET, Format.ARROW, Format.DBGEN, Format.CSV)
+_READABLE_FILES = "Parquet, Arrow IPC, CSV, TSV or SSB .tbl files"
+_NAMED_TEXT = r"\.(txt|dat)(\.(gz|bz2|zst|lz4))?$"  # tables only when asked for, since notes look the same
+_FEATHER_1_MAGIC = b"FEA1"
+_DEFAULTS = TextOptions()
 
 
-def open_table(name: str, data: object) -> Source:
+def open_table(name: str, data: object, options: TextOptions = _DEFAULTS) -> Source:
     """One table, from a file, a glob, a folder of parts, or anything with `__arrow_c_stream__`."""
     if isinstance(data, Source):
         return data
     if isinstance(data, str | os.PathLike):
         with data_errors(f"read {data}"):
-            return _open_files(name, _find_parts(_expand(data)))
+            source = _open_files(name, *_find_parts(local_path(data)), options)
+        return _check_typed_columns({name: source}, options)[name]
+    try:
+        source = _open_object(data)
+    except DataError:
+        raise
+    except Exception as error:  # each library has errors of its own
+        raise DataError(f"cannot read table {name} as Arrow data: {error}") from error
+    check_column_names(source.schema, f"table {name}")
+    return source
+
+
+def _open_object(data: Any) -> Source:
+    library = type(data).__module__.partition(".")[0].lstrip("_")
+    if library == "polars" and hasattr(data, "collect"):
+        data = data.collect()
+    elif library == "duckdb" and hasattr(data, "execute") and hasattr(data, "cursor"):
+        data = data.to_arrow_reader()  # a connection, holding the result of `execute`
+    elif library == "pandas" and hasattr(data, "columns"):
+        data = pa.Table.from_pandas(data, preserve_index=any(data.index.names))
+    elif library == "pyarrow" and hasattr(data, "scanner"):
+        data = data.scanner().to_reader()
+    if isinstance(data, pa.Table):
+        return ArrowSource(data)
     if not hasattr(data, "__arrow_c_stream__"):
         raise DataError(
             f"cannot load {type(data).__name__}: give a path, or an object with __arrow_c_stream__"
         )
-    try:
-        table = data if isinstance(data, pa.Table) else pa.RecordBatchReader.from_stream(data).read_all()
-    except (OSError, ValueError, TypeError, pa.ArrowException) as error:
-        raise DataError(f"cannot read table {name} as Arrow data: {error}") from error
-    check_column_names(table.schema, f"table {name}")
-    return ArrowSource(table)
+    reader = pa.RecordBatchReader.from_stream(data)
+    return ArrowSource(reader.read_all()) if library == "polars" else spool_stream(reader)
 
 
-def open_folder(folder: str | os.PathLike[str]) -> dict[str, Source]:
+def open_folder(folder: str | os.PathLike[str], options: TextOptions = _DEFAULTS) -> dict[str, Source]:
     """A table for each data file, set of dbgen chunks or subfolder of parts."""
-    folder = _expand(folder)
+    return _check_typed_columns(_open_folder(local_path(folder), options), options)
+
+
+def _open_folder(folder: Path, options: TextOptions) -> dict[str, Source]:
     with data_errors(f"read the folder {folder}"):
         entries = _visible(folder)
-        _refuse_partitions([entry for entry in entries if entry.is_dir()], folder)
-        return _open_entries(entries, folder)
+        if any(entry.is_dir() and partition_of(entry.name) for entry in entries):
+            name = folder.resolve().name
+            return {name: _open_files(name, *_find_parts(folder), options)}
+        return _open_entries(entries, folder, options)
 
 
-def open_paths(paths: Sequence[Path]) -> dict[str, Source]:
+def open_paths(paths: Sequence[Path], options: TextOptions = _DEFAULTS) -> dict[str, Source]:
+    """The tables of each folder, and a table for each file or glob, named after the file or its folder."""
     tables: dict[str, Source] = {}
     for path in paths:
-        more = open_path(path)
+        more = _open_path(local_path(path), options)
         if repeated := set(map(str.casefold, more)) & set(map(str.casefold, tables)):
             raise DataError(f"{path} holds a second table named {min(repeated)}")
         tables |= more
+    return _check_typed_columns(tables, options)
+
+
+def _open_path(path: Path, options: TextOptions) -> dict[str, Source]:
+    with data_errors(f"read {path}"):
+        if path.is_dir():
+            return _open_folder(path, options)
+        files, root = _find_parts(path)
+        names = {_table_name(file) for file in files}
+        name = names.pop() if len(names) == 1 and files[0].parent == root else root.resolve().name
+        return {name: _open_files(name, files, root, options)}
+
+
+def _check_typed_columns(tables: dict[str, Source], options: TextOptions) -> dict[str, Source]:
+    texts = (source for source in tables.values() if isinstance(source, DelimitedSource))
+    known = {name.casefold() for source in texts for name in source.schema.names}
+    if unknown := [name for name in options.types if str(name).casefold() not in known]:
+        raise DataError(f"a type is given for {unknown[0]!r}, but no CSV or TSV file has that column")
     return tables
 
 
-def open_path(path: str | os.PathLike[str]) -> dict[str, Source]:
-    """The tables of a folder, or the one table of a file, named after it."""
-    path = _expand(path)
-    with data_errors(f"read {path}"):
-        if path.is_dir():
-            return open_folder(path)
-        path.stat()
-    return {_table_name(path): open_table(_table_name(path), path)}
-
-
-def _expand(path: str | os.PathLike[str]) -> Path:
+def local_path(path: str | os.PathLike[str]) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise DataError(f"expected a path, not {type(path).__name__}")
     if not os.fspath(path) or "://" in os.fspath(path):
         raise DataError(f"{os.fspath(path)!r} is not the path of a local file or folder")
     return Path(os.path.expanduser(path))
 
 
-def _open_entries(entries: Sequence[Path], folder: Path) -> dict[str, Source]:
+def _open_entries(entries: Sequence[Path], folder: Path, options: TextOptions) -> dict[str, Source]:
     tables: dict[str, list[Path]] = defaultdict(list)
     skipped = []
     for entry in entries:
@@ -106,30 +150,32 @@ def _open_entries(entries: Sequence[Path], folder: Path) -> dict[str, Source]:
             tables[_table_name(entry).casefold()].append(entry)
         elif formats - {None}:
             skipped.append(entry.name)
-    unsupported = f"CSV and JSON files are not supported ({', '.join(skipped)})"
+    unsupported = f"JSON files are not supported ({', '.join(skipped)})"
     if not tables:
         raise DataError(f"{folder} holds no {_READABLE_FILES}" + (f"; {unsupported}" if skipped else ""))
     if skipped:
         warnings.warn(f"skipped in {folder}: {unsupported}", stacklevel=4)
-    return {_table_name(members[0]): _open_members(members) for members in tables.values()}
+    return {_table_name(members[0]): _open_members(members, folder, options) for members in tables.values()}
 
 
-def _open_members(entries: Sequence[Path]) -> Source:
+def _open_members(entries: Sequence[Path], folder: Path, options: TextOptions) -> Source:
     name = _table_name(entries[0])
     if len(entries) > 1 and not all(dbgen.FILE_NAME.fullmatch(entry.name) for entry in entries):
         raise DataError(f"{' and '.join(map(str, entries))} would be the same table, {name}: keep one")
-    return _open_files(name, [file for entry in entries for file in _find_parts(entry)])
+    return _open_files(name, [file for entry in entries for file in _find_parts(entry)[0]], folder, options)
 
 
 def _table_name(entry: Path) -> str:
     if name := dbgen.FILE_NAME.fullmatch(entry.name):
         return name["table"]
-    return entry.stem if _format_by_name(entry) else entry.name
+    suffixes = "|".join([*_SUFFIXES.values(), _NAMED_TEXT])
+    return re.sub(suffixes, "", entry.name, flags=re.I)
 
 
-def _find_parts(path: Path) -> list[Path]:
+def _find_parts(path: Path) -> tuple[list[Path], Path]:
+    """A table's files, and the folder below which `key=value` is a partition."""
     if path.is_file():
-        return [path]
+        return [path], path.parent
     if path.is_dir():
         root, matches = path, [path]
     elif path.exists():
@@ -141,20 +187,10 @@ def _find_parts(path: Path) -> list[Path]:
         if not matches:
             raise DataError(f"there is no file or folder {path}")
     files = [file for match in matches for file in _files_under(match) if _format_of(file)]
+    files = files or [match for match in matches if re.search(_NAMED_TEXT, match.name, re.I)]
     if not files:
         raise DataError(f"{path} holds no {_READABLE_FILES}")
-    _refuse_partitions([file.parent for file in files], root)
-    return list(dict.fromkeys(files))  # ** matches both a folder and the files in it
-
-
-def _refuse_partitions(folders: Sequence[Path], root: Path) -> None:
-    for folder in folders:
-        for part in folder.relative_to(root).parts:
-            if "=" in part:
-                raise DataError(
-                    f"{root} has Hive partitions ({part}), which are not supported: "
-                    "read it with pyarrow.parquet.read_table and load the result"
-                )
+    return list(dict.fromkeys(files)), root  # ** matches both a folder and the files in it
 
 
 def _natural_order(path: Path) -> list[str | int]:
@@ -200,8 +236,13 @@ def _format_by_content(file: Path) -> Format | None:
     )
 
 
-def _open_files(name: str, files: Sequence[Path]) -> Source:
-    formats = {_format_by_name(file) or _format_by_content(file): file for file in files}
+def _format_of_named(file: Path, options: TextOptions) -> Format | None:
+    is_text = options.separator or re.search(_NAMED_TEXT, file.name, re.I)
+    return _format_by_name(file) or _format_by_content(file) or (Format.CSV if is_text else None)
+
+
+def _open_files(name: str, files: Sequence[Path], root: Path, options: TextOptions) -> Source:
+    formats = {_format_of_named(file, options): file for file in files}
     for file_format, file in formats.items():
         if file_format not in _READABLE:
             kind = f"{file_format.value} files are" if file_format else "this kind of file is"
@@ -211,5 +252,25 @@ def _open_files(name: str, files: Sequence[Path]) -> Source:
             f"the files of one table must have one format: {' and '.join(map(str, formats.values()))}"
         )
     if Format.DBGEN in formats:
-        return dbgen.read_dbgen(files, name)
-    return FileSource([ParquetFile(file) if Format.PARQUET in formats else IpcFile(file) for file in files])
+        return dbgen.read_dbgen(files, name, options.encoding)
+    if Format.CSV in formats:
+        return DelimitedSource(files, root, options)
+    open_file = _open_parquet if Format.PARQUET in formats else _open_arrow
+    return Parts([Part(file, open_file(file)) for file in files], root)
+
+
+def _open_parquet(path: Path) -> Source:
+    return FileSource(ParquetFile(path))
+
+
+def _open_arrow(path: Path) -> Source:
+    with data_errors(f"read {path}"), pa.OSFile(str(path)) as stream:
+        start = stream.read_at(len(IPC_FILE_MAGIC), 0)
+        if start == IPC_FILE_MAGIC:
+            return FileSource(IpcFile(path))
+        # These forms have no index to find a column by, so they are read whole.
+        stream.seek(0)
+        is_old = start.startswith(_FEATHER_1_MAGIC)
+        reader = pyarrow.feather.read_table(stream).to_reader() if is_old else pa.ipc.open_stream(stream)
+        check_column_names(reader.schema, path)
+        return spool_stream(reader)

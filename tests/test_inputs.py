@@ -1,4 +1,6 @@
 import os
+from datetime import date
+from decimal import Decimal
 
 import pandas as pd
 import pyarrow as pa
@@ -49,7 +51,7 @@ WRITERS = {
 def test_each_format(tmp_path, monkeypatch, name):
     monkeypatch.setattr(ArrowSource, "PIECE_ROWS", 150)
     source = open_table("t", WRITERS[name](tmp_path / name, TABLE))
-    assert source.piece_rows == [140, 140, 140, 80]
+    assert source.piece_rows == ([210, 210, 80] if name == "t.arrows" else [140, 140, 140, 80])
     assert rows_of(source) == TABLE
 
 
@@ -81,10 +83,11 @@ def test_a_folder_gives_a_table_for_each_entry(tmp_path):
     write_parquet(tmp_path / "two.parquet" / "0.parquet")
     write_parquet(tmp_path / "three" / "0.parquet")
     write_ipc(tmp_path / "Four.arrow")
+    (tmp_path / "five.TSV").write_text("a\tb\n1\t2\n")
     (tmp_path / "notes.txt").touch()
-    (tmp_path / "answers.csv").touch()
-    with pytest.warns(UserWarning, match="answers.csv"):
-        assert set(open_folder(tmp_path)) == {"one", "two", "three", "Four"}
+    (tmp_path / "answers.json").touch()
+    with pytest.warns(UserWarning, match="answers.json"):
+        assert set(open_folder(tmp_path)) == {"one", "two", "three", "Four", "five"}
 
 
 def test_objects_in_memory():
@@ -132,14 +135,79 @@ def test_a_truncated_file(tmp_path, name, kept):
         open_table("t", tmp_path / name)
 
 
-def test_hive_partitions_are_refused(tmp_path):
-    write_parquet(tmp_path / "t" / "year=1992" / "0.parquet")
-    for path in ("t", "t/*", "t/*/*.parquet", "**/*.parquet"):
-        with pytest.raises(DataError, match=r"Hive partitions \(year=1992\)"):
-            open_table("t", tmp_path / path)
-    for folder in (tmp_path, tmp_path / "t"):
-        with pytest.raises(DataError, match="Hive partitions"):
-            open_folder(folder)
+def test_hive_partitions_become_columns(tmp_path):
+    for folder in (
+        "year=1992/zip=007/day=2024-01-31",
+        "year=__HIVE_DEFAULT_PARTITION__/zip=a%2Fb/day=2024-02-01",
+    ):
+        write_parquet(tmp_path / "t" / folder / "0.parquet", pa.table({"n": [1]}))
+    sources = [open_table("t", tmp_path / path) for path in ("t", "t/*", "t/**/*.parquet", "**/*.parquet")]
+    sources += [open_paths([tmp_path / path])["t"] for path in ("", "t", "t/**/*.parquet")]
+    days = [date(2024, 1, 31), date(2024, 2, 1)]
+    for source in sources:
+        assert rows_of(source).to_pydict() == {
+            "n": [1, 1],
+            "year": [1992, None],
+            "zip": ["007", "a/b"],
+            "day": days,
+        }
+    write_parquet(tmp_path / "t" / "stray.parquet", pa.table({"n": [1]}))
+    with pytest.raises(DataError, match="not partitioned by the same keys"):
+        open_table("t", tmp_path / "t")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "common"),
+    [
+        (pa.array([-1], pa.int8()), pa.array([2**40]), pa.int64()),
+        (pa.array([-1], pa.int32()), pa.array([2**32 - 1], pa.uint32()), pa.int64()),
+        (pa.array([-1]), pa.array([2**64 - 1], pa.uint64()), pa.decimal128(20, 0)),
+        (pa.array([Decimal("1.25")]), pa.array([Decimal("100.5")]), pa.decimal128(5, 2)),
+        (pa.array([7], pa.int32()), pa.array([Decimal("0.5")]), pa.decimal128(11, 1)),
+        (pa.array([3]), pa.array([0.5]), pa.float64()),
+        (pa.nulls(1), pa.array([5], pa.int32()), pa.int32()),
+        (pa.array(["a"]).dictionary_encode(), pa.array(["b"], pa.large_string()), pa.string()),
+        (pa.array([1], pa.timestamp("ms")), pa.array([1000], pa.timestamp("ns")), pa.timestamp("ns")),
+    ],
+)
+def test_parts_whose_types_differ(tmp_path, first, second, common):
+    write_parquet(tmp_path / "0.parquet", pa.table({"n": first}))
+    write_parquet(tmp_path / "1.parquet", pa.table({"N": second}))
+    column = rows_of(open_table("t", tmp_path))["n"]
+    assert (column.type, column.to_pylist()) == (common, first.to_pylist() + second.to_pylist())
+
+
+def test_an_integer_is_not_rounded_to_join_floats(tmp_path):
+    write_parquet(tmp_path / "0.parquet", pa.table({"n": [2**53 + 1]}))
+    write_parquet(tmp_path / "1.parquet", pa.table({"n": [0.5]}))
+    with pytest.raises(DataError, match=r"0\.parquet: column n does not fit double"):
+        rows_of(open_table("t", tmp_path))
+
+
+@pytest.mark.parametrize("compression", ["none", "gzip", "brotli", "lz4", "zstd"])
+def test_parquet_compression(tmp_path, compression):
+    pq.write_table(TABLE, tmp_path / "t.parquet", compression=compression)
+    assert rows_of(open_table("t", tmp_path / "t.parquet")) == TABLE
+
+
+def test_a_long_stream_waits_on_disk(monkeypatch):
+    monkeypatch.setattr("smalti.engine.storage.spool.MEMORY_BYTES", 9000)
+    monkeypatch.setattr(ArrowSource, "PIECE_ROWS", 100)
+    assert rows_of(open_table("t", TABLE.to_reader(30))) == TABLE
+
+
+def test_a_pandas_index_is_a_column_only_if_it_is_named():
+    frame = pd.DataFrame({"n": [1, 2, 3], "m": [4, 5, 6]}).iloc[[2, 0, 1]]
+    assert open_table("t", frame).schema.names == ["n", "m"]
+    assert open_table("t", frame.set_index("n")).schema.names == ["m", "n"]
+
+
+def test_polars_and_duckdb_objects():
+    polars, duckdb = pytest.importorskip("polars"), pytest.importorskip("duckdb")
+    rows, query = {"n": [1], "city": ["Oslo"]}, "select 1 as n, 'Oslo' as city"
+    frame = polars.DataFrame(rows, schema_overrides={"city": polars.Categorical})
+    for data in (frame, frame.lazy(), duckdb.connect().sql(query), duckdb.connect().execute(query)):
+        assert rows_of(open_table("t", data)).to_pydict() == rows
 
 
 @pytest.mark.parametrize(
@@ -161,9 +229,9 @@ def test_parts_that_do_not_fit(tmp_path, other, message):
     ("files", "message"),
     [
         ([], "holds no Parquet"),
-        (["t.csv"], r"CSV and JSON files are not supported \(t.csv\)"),
+        (["t.json"], r"JSON files are not supported \(t.json\)"),
         (["t.parquet", "T.arrow"], "the same table"),
-        (["t/0.parquet", "t/1.csv"], "CSV files are not supported"),
+        (["t/0.parquet", "t/1.json"], "JSON files are not supported"),
         (["t/0.parquet", "t/1.arrow"], "one format"),
     ],
 )

@@ -72,6 +72,15 @@ SCHEMAS = {
 DATE_TABLE_NAMES = ("date", "dates", "dwdate", "ddate")
 BRAND_COLUMN_NAMES = ("p_brand1", "p_brand")
 
+REFERENCES = {
+    "lo_orderdate": "date.d_datekey",
+    "lo_custkey": "customer.c_custkey",
+    "lo_suppkey": "supplier.s_suppkey",
+    "lo_partkey": "part.p_partkey",
+}
+# The order of lineorder's rows that lets the 13 queries skip the most tiles.
+CLUSTER_ORDER = ("d_year", "s_region", "c_region", "p_mfgr", "s_nation", "p_category", "c_nation")
+
 
 def standard_name(table: str) -> str:
     """Our name for a table that may go by another."""

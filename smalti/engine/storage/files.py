@@ -16,6 +16,7 @@ from smalti.errors import DataError
 from smalti.operators.targets.cpu import core_count
 
 PARQUET_MAGIC, IPC_FILE_MAGIC = b"PAR1", b"ARROW1"
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 
 # Text stored in fewer bytes a value than this is mostly dictionary codes, and is best read as such.
 _MOST_CODED_BYTES = 4
@@ -30,6 +31,14 @@ def data_errors(action: str) -> Iterator[None]:
         number = getattr(error, "errno", None)
         reason = os.strerror(number) if number else " ".join(str(error).split())
         raise DataError(f"cannot {action}: {reason}") from error
+
+
+def open_unpacked(path: Path) -> pa.NativeFile:
+    """A text file's bytes, decompressed as its suffix says."""
+    suffix = path.suffix.lower()
+    if suffix in (".xz", ".zip"):
+        raise DataError(f"{path}: {suffix} files cannot be read; unpack it, or use {', '.join(_CODECS)}")
+    return pa.input_stream(path, _CODECS.get(suffix))
 
 
 def check_column_names(schema: pa.Schema, origin: object) -> None:
@@ -140,18 +149,11 @@ class IpcFile(File):
 
     def _read_layout(self) -> None:
         with pa.OSFile(str(self.path)) as stream:
-            # The stream format has no index to find a column by, so it is read whole.
-            is_indexed = stream.read_at(len(IPC_FILE_MAGIC), 0) == IPC_FILE_MAGIC
-            stream.seek(0)
-            reader = pa.ipc.open_file(stream) if is_indexed else pa.ipc.open_stream(stream)
+            reader = pa.ipc.open_file(stream)
             self.schema = reader.schema
-            self._batches = None if is_indexed else list(reader)
-            batches = self._read_field(0, range(reader.num_record_batches)) if is_indexed else self._batches
-            self.chunk_rows = [len(batch) for batch in batches or ()]
+            self.chunk_rows = [len(batch) for batch in self._read_field(0, range(reader.num_record_batches))]
 
     def _read_column(self, column: str, chunks: range) -> pa.ChunkedArray:
-        if self._batches is not None:
-            return pa.chunked_array([self._batches[chunk].column(column) for chunk in chunks])
         batches = self._read_field(self.schema.get_field_index(column), chunks)
         return pa.chunked_array([batch.column(0) for batch in batches])
 
@@ -162,19 +164,16 @@ class IpcFile(File):
 
 
 class FileSource(Source):
-    """Files with the same columns, as one table. Small chunks are joined into larger pieces."""
+    """One file, its small chunks joined into larger pieces."""
 
-    def __init__(self, files: Sequence[File]) -> None:
-        for other in files[1:]:
-            _check_same_columns(files[0], other)
-        # One part may forbid NULLs where another holds them.
-        self.schema = pa.schema([(field.name, field.type) for field in files[0].schema])
-        self._pieces = [(file, chunks) for file in files for chunks in _join_chunks(file.chunk_rows)]
-        self.piece_rows = [sum(file.chunk_rows[chunk] for chunk in chunks) for file, chunks in self._pieces]
+    def __init__(self, file: File) -> None:
+        self._file = file
+        self.schema = file.schema
+        self._pieces = list(_join_chunks(file.chunk_rows))
+        self.piece_rows = [sum(file.chunk_rows[chunk] for chunk in chunks) for chunks in self._pieces]
 
     def read(self, column: str, piece: int) -> pa.ChunkedArray:
-        file, chunks = self._pieces[piece]
-        return file.read(column, chunks)
+        return self._file.read(column, self._pieces[piece])
 
 
 def _join_chunks(chunk_rows: list[int]) -> Iterator[range]:
@@ -186,14 +185,3 @@ def _join_chunks(chunk_rows: list[int]) -> Iterator[range]:
         rows += more_rows
     if rows:
         yield range(first, len(chunk_rows))
-
-
-def _check_same_columns(first: File, other: File) -> None:
-    types = [{field.name: field.type for field in file.schema} for file in (first, other)]
-    for name in types[0] | types[1]:
-        in_first, in_other = (each.get(name) for each in types)
-        if in_first != in_other:
-            raise DataError(
-                f"the files of one table must have the same columns, but {name} is "
-                f"{in_first or 'missing'} in {first.path} and {in_other or 'missing'} in {other.path}"
-            )

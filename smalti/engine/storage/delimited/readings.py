@@ -1,0 +1,213 @@
+"""The ways in which a column of text can be read as numbers, dates or truth values."""
+
+import datetime
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+Texts: TypeAlias = pa.ChunkedArray
+Column = Callable[[], Iterator[Texts]]  # every piece, trimmed; the first may be a few rows, to fail quickly
+
+
+@dataclass(frozen=True)
+class Reading:
+    type: pa.DataType
+    convert: Callable[[Texts], pa.ChunkedArray]
+    choice: tuple[str, str] | None = None  # the option and value that this reading assumes
+
+
+def matches(texts: Texts, pattern: str) -> pa.ChunkedArray:
+    return pc.match_substring_regex(texts, f"^(?:{pattern})$")
+
+
+def _all_match(column: Column, pattern: str) -> bool:
+    return all(pc.all(matches(texts, pattern), min_count=0).as_py() for texts in column())
+
+
+def _converts(column: Column, convert: Callable[[Texts], pa.ChunkedArray]) -> bool:
+    try:
+        for texts in column():
+            convert(texts)
+    except ValueError:  # Arrow's errors too
+        return False
+    return True
+
+
+def readings(column: Column, as_type: pa.DataType | None = None) -> list[Reading]:
+    """Every way to read all of a column's values. None means text; several mean that it is ambiguous."""
+    if as_type is None:
+        return _booleans(column, "true|false") or _numbers(column) or _moments(column)
+    if pa.types.is_boolean(as_type):
+        found = _booleans(column, "true|false|t|f|yes|no|y|n|1|0")
+    elif pa.types.is_temporal(as_type):
+        found = [each for each in _moments(column) if pa.types.is_timestamp(as_type) or each.type == as_type]
+        found = [each if pa.types.is_timestamp(each.type) else _cast(each, as_type) for each in found]
+    else:
+        found = [
+            Reading(as_type, partial(_as_number, as_type, mark), ("decimal", mark))
+            for mark in ".,"
+            if _all_match(column, _number_pattern(mark, r"\d+"))
+        ]
+    return [each for each in found if _converts(column, each.convert)]
+
+
+def _cast(reading: Reading, to: pa.DataType) -> Reading:
+    return Reading(to, lambda texts: reading.convert(texts).cast(to), reading.choice)
+
+
+def _booleans(column: Column, words: str) -> list[Reading]:
+    if not _all_match(column, f"(?i){words}"):
+        return []
+    return [Reading(pa.bool_(), lambda texts: pc.match_substring_regex(texts, "^[tTyY1]"))]
+
+
+_NO_LEADING_ZERO = r"(?:0|[1-9]\d*)"  # 00123 is a code
+_MINUS = "\u2212"
+_GROUP_MARKS = {".": "[,'\u00a0\u202f]", ",": "[. \u00a0\u202f]"}  # by decimal mark
+_DOUBLE_DIGITS = 15  # a double holds any decimal of this many
+
+
+def _number_pattern(mark: str, whole: str = _NO_LEADING_ZERO) -> str:
+    grouped = rf"[1-9]\d{{0,2}}(?:{_GROUP_MARKS[mark]}\d{{3}})+"
+    digits = rf"(?:{whole}|{grouped})(?:[{mark}]\d+)?|[{mark}]\d+"
+    return rf"[-+{_MINUS}]?(?:(?:{digits})(?:[eE][-+]?\d{{1,3}})?|(?i:nan|inf|infinity))"
+
+
+def _plain(mark: str, texts: Texts) -> Texts:
+    """With a decimal point, an ASCII minus, and no other marks."""
+    if mark == "." and pc.all(matches(texts, "[-.0-9]*"), min_count=0).as_py():
+        return texts
+    texts = pc.replace_substring_regex(texts, rf"^\+|{_GROUP_MARKS[mark]}", "")
+    return pc.replace_substring(pc.replace_substring(texts, mark, "."), _MINUS, "-")
+
+
+def _as_number(to: pa.DataType, mark: str, texts: Texts) -> pa.ChunkedArray:
+    plain = _plain(mark, texts)
+    return (plain.cast(pa.decimal128(38, 0)) if pa.types.is_integer(to) else plain).cast(to)
+
+
+def _numbers(column: Column) -> list[Reading]:
+    if _all_match(column, r"0|-?[1-9]\d{0,17}"):
+        return [Reading(pa.int64(), lambda texts: texts.cast(pa.int64()))]
+    marks = [mark for mark in ".," if _all_match(column, _number_pattern(mark))]
+    if not marks or _all_match(column, r"\+[\d ]{7,}|\d{3} \d{3}( \d{3})+"):  # telephone numbers
+        return []
+    types = {mark: _exact_type(lambda mark=mark: map(partial(_plain, mark), column())) for mark in marks}  # type: ignore[misc]
+    return [Reading(to, partial(_as_number, to, mark), ("decimal", mark)) for mark, to in types.items() if to]
+
+
+def _exact_type(plain: Column) -> pa.DataType | None:
+    """The first of BIGINT, DOUBLE and DECIMAL that keeps every digit."""
+    if _all_match(plain, r"-?\d+"):
+        if _converts(plain, lambda texts: texts.cast(pa.int64())):
+            return pa.int64()
+    elif all(map(_survives_as_double, plain())):
+        return pa.float64()
+    if not _all_match(plain, r"[-.\d]+"):
+        return None
+    whole, scale = (
+        max(pc.max(pc.binary_length(_without(texts, rest))).as_py() or 0 for texts in plain())
+        for rest in (r"^-?0*|\..*", r"^[^.]*\.?")
+    )
+    return pa.decimal128(max(1, whole + scale), scale) if whole + scale <= 38 else None
+
+
+def _without(texts: Texts, pattern: str) -> Texts:
+    return pc.replace_substring_regex(texts, pattern, "")
+
+
+def _survives_as_double(texts: Texts) -> bool:
+    def digits(numbers: Texts) -> Texts:
+        return pc.ascii_trim(_without(numbers, r"[eE].*|[-.]"), "0")
+
+    # Whoever writes an exponent means a float, and only its range is in doubt.
+    has_exponent = pc.match_substring_regex(texts, "[eE]")
+    floats = texts.filter(has_exponent)
+    values = floats.cast(pa.float64())
+    vanished = pc.and_(pc.equal(values, 0), pc.not_equal(digits(floats), ""))
+    long = texts.filter(pc.and_not(pc.greater(pc.binary_length(texts), _DOUBLE_DIGITS), has_exponent))
+    rounded = pc.not_equal(digits(long), digits(long.cast(pa.float64()).cast(pa.string())))
+    return not any(pc.any(fault).as_py() for fault in (pc.is_inf(values), vanished, rounded))
+
+
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {
+    spelling: number
+    for number, name in enumerate(_MONTHS.split(), 1)
+    for spelling in (name, name[:3], name[:4] if name == "september" else name)
+}
+_NAME, _YEAR = r"(?P<m>[a-z]{3,9})\.?", r"(?P<y>\d{4}|\d\d)"
+_PLAIN_DAYS = [
+    r"(?P<y>\d{4})[-/.](?P<m>\d\d?)[-/.](?P<d>\d\d?)",
+    rf"(?P<d>\d\d?)(?:st|nd|rd|th|\.)?[- /]{_NAME},?[- /]{_YEAR}",
+    rf"{_NAME} (?P<d>\d\d?)(?:st|nd|rd|th)?,? (?P<y>\d{{4}})",
+]
+# Only slashes go with a short year, since 1.2.10 is a version and 12-10-14 a code.
+_ORDERED_DAYS = {
+    "dmy": [r"(?P<d>\d\d?)[-/.](?P<m>\d\d?)[-/.](?P<y>\d{4})", r"(?P<d>\d\d?)/(?P<m>\d\d?)/(?P<y>\d\d)"],
+    "mdy": [r"(?P<m>\d\d?)[-/.](?P<d>\d\d?)[-/.](?P<y>\d{4})", r"(?P<m>\d\d?)/(?P<d>\d\d?)/(?P<y>\d\d)"],
+    "ymd": [r"(?P<y>\d\d)/(?P<m>\d\d)/(?P<d>\d\d)"],
+}
+_ISO = r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d(?::?\d\d)?)?)?"
+_CLOCK = re.compile(r"(\d\d?)(:\d\d(?::\d\d(?:\.\d+)?)?) ?(?:([ap])m|(z|utc|[-+]\d\d(?::?\d\d)?))?", re.I)
+_MOMENT_TYPES = [pa.date32(), *(pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC"))]
+
+
+def _moments(column: Column) -> list[Reading]:
+    def reading(to_iso: Callable[[Texts], Texts], choice: tuple[str, str] | None) -> list[Reading]:
+        found = (
+            Reading(to, lambda texts, to=to: to_iso(texts).cast(to), choice)  # type: ignore[misc]
+            for to in _MOMENT_TYPES
+        )
+        return next(([each] for each in found if _converts(column, each.convert)), [])
+
+    if _all_match(column, _ISO):
+        return reading(lambda texts: texts, None)
+    return reading(partial(_as_iso, _PLAIN_DAYS), None) or [
+        each
+        for order, spellings in _ORDERED_DAYS.items()
+        for each in reading(partial(_as_iso, _PLAIN_DAYS + spellings), ("date_order", order))
+    ]
+
+
+def _as_iso(spellings: list[str], texts: Texts) -> Texts:
+    """Days and times of day repeat, so each distinct one is rewritten once."""
+
+    def rewritten(part: str, rewrite: Callable[[str], str]) -> Texts:
+        values = pc.struct_field(parts, part)
+        distinct = pc.unique(values).drop_null()
+        return pc.take(
+            pa.array(map(rewrite, distinct.to_pylist()), pa.string()), pc.index_in(values, distinct)
+        )
+
+    parts = pc.extract_regex(texts, r"(?s)^(?P<day>.*?)(?:,?[ T](?P<time>\d\d?:\d\d.*))?$")
+    return pc.binary_join_element_wise(
+        rewritten("day", partial(_iso_day, spellings)), rewritten("time", _iso_time), ""
+    )
+
+
+def _iso_day(spellings: list[str], text: str) -> str:
+    for spelling in spellings:
+        if found := re.fullmatch(spelling, text.lower(), re.ASCII):
+            year = int(found["y"])
+            if len(found["y"]) == 2:
+                year += 1900 if year >= 69 else 2000  # as POSIX has it
+            return datetime.date(
+                year, int(_MONTH_NUMBERS.get(found["m"], found["m"])), int(found["d"])
+            ).isoformat()
+    raise ValueError(text)
+
+
+def _iso_time(text: str) -> str:
+    if not text:
+        return ""
+    found = _CLOCK.fullmatch(text)
+    if not found or (found[3] and int(found[1]) > 12):
+        raise ValueError(text)
+    hour = int(found[1]) % 12 + 12 * (found[3] in "pP") if found[3] else int(found[1])
+    return f" {hour:02}{found[2]}{(found[4] or '').upper().replace('UTC', 'Z')}"

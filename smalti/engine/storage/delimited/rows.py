@@ -1,0 +1,170 @@
+"""Splits a file's rows into fields of text.
+
+pyarrow does it wherever the file is regular. Where it is not, the `csv` module goes through it row by row,
+and either names the faulty line or mends it as the options say.
+"""
+
+import itertools
+import re
+import warnings
+from collections import deque
+from collections.abc import Iterator
+from functools import reduce
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from smalti.engine.storage.delimited.options import option
+from smalti.engine.storage.delimited.shape import Record, Shape
+from smalti.engine.storage.source import Source
+from smalti.engine.storage.spool import Spool
+from smalti.errors import DataError
+
+BLOCK_CHARACTERS = 2**24
+_BATCH_ROWS = 2**14
+_LONGEST_QUOTED_LINES = 10_000
+_TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.I)
+
+
+class _Irregular(Exception):
+    pass
+
+
+def read_rows(shape: Shape) -> Source:
+    """Every field as text, an empty one as NULL. Empty rows are left out."""
+    try:
+        rows = _spool(shape, _regular_tables(shape))
+    except _Irregular:
+        rows = _spool(shape, _mended_tables(shape))
+    if shape.options.skip_footer is None and rows.piece_rows:
+        _refuse_totals(shape, rows)
+    if shape.options.header is not False:  # separators at the ends of lines make columns with nothing in them
+        empty = {name for name in shape.unnamed if _is_empty(rows, name)}
+        rows.schema = pa.schema([field for field in rows.schema if field.name not in empty])
+    return rows
+
+
+def _schema(shape: Shape) -> pa.Schema:
+    return pa.schema([(name, pa.string()) for name in shape.names])
+
+
+def _spool(shape: Shape, tables: Iterator[pa.Table]) -> Source:
+    def tidy(values: pa.ChunkedArray) -> pa.ChunkedArray:
+        if shape.options.trim or shape.spaced:
+            values = without(pc.utf8_trim_whitespace(values), [""])
+        return without(values, list(shape.options.nulls)) if shape.options.nulls else values
+
+    schema = _schema(shape)
+    return Spool(schema, (pa.table(list(map(tidy, table.columns)), schema=schema) for table in tables))
+
+
+def without(values: pa.ChunkedArray, nulls: list[str]) -> pa.ChunkedArray:
+    is_null = pc.is_in(values, pa.array(nulls, pa.string()))
+    return pc.if_else(is_null, None, values) if pc.any(is_null).as_py() else values
+
+
+def _regular_tables(shape: Shape) -> Iterator[pa.Table]:
+    quote = shape.options.quote
+    if shape.spaced or shape.options.skip_footer:
+        raise _Irregular
+    with shape.open_at_rows() as text:
+        while block := text.read(BLOCK_CHARACTERS) + text.readline():
+            lines, quotes = [block], block.count(quote) if quote else 0
+            while quotes % 2:  # the block ends inside a quoted field
+                lines.append(text.readline())
+                quotes += lines[-1].count(quote)
+                if not lines[-1] or len(lines) > _LONGEST_QUOTED_LINES:
+                    raise _Irregular
+            block = "".join(lines)
+            table = _parse(shape, block.replace("\r\n", "\n") if shape.crlf and quotes else block, quotes > 0)
+            yield _without_empty_rows(table)
+
+
+def _parse(shape: Shape, block: str, has_quotes: bool) -> pa.Table:
+    try:
+        return pyarrow.csv.read_csv(
+            pa.py_buffer(block.encode()),
+            pyarrow.csv.ReadOptions(column_names=shape.names, block_size=2**21),
+            pyarrow.csv.ParseOptions(
+                delimiter=shape.separator,
+                quote_char=shape.options.quote or False,
+                newlines_in_values=has_quotes,
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False, column_types=_schema(shape), null_values=[""], strings_can_be_null=True
+            ),
+        )
+    except pa.ArrowInvalid as error:
+        raise _Irregular from error
+
+
+def _without_empty_rows(table: pa.Table) -> pa.Table:
+    def is_blank(values: pa.ChunkedArray) -> pa.ChunkedArray:
+        return pc.utf8_is_space(values).fill_null(True)
+
+    if not pc.any(is_blank(table.column(0))).as_py():
+        return table
+    return table.filter(pc.invert(reduce(pc.and_, map(is_blank, table.columns))))
+
+
+def _mended_tables(shape: Shape) -> Iterator[pa.Table]:
+    def cell(text: str) -> str | None:
+        return (text.replace("\r\n", "\n") if shape.crlf else text) or None
+
+    rows = _mended_rows(shape)
+    while batch := list(itertools.islice(rows, _BATCH_ROWS)):
+        yield pa.table([list(map(cell, cells)) for cells in zip(*batch, strict=True)], schema=_schema(shape))
+
+
+def _mended_rows(shape: Shape) -> Iterator[list[str]]:
+    width, ragged = len(shape.names), shape.options.ragged
+    named = max(
+        (index + 1 for index, name in enumerate(shape.names) if name not in shape.unnamed), default=width
+    )
+    skipped = []
+    for line, fields in _above_footer(shape):
+        is_long = bool("".join(fields[width:]).strip())
+        if not is_long and (len(fields) >= named or ragged == "pad"):
+            yield fields[:width] + [""] * (width - len(fields))
+        elif ragged == "skip":
+            skipped.append(line)
+        else:
+            fault = "has too many fields" if is_long else "is cut short"
+            pad = "" if is_long else f"{option('ragged', 'pad')} to fill such rows with NULL, or "
+            raise DataError(
+                f"{shape.path}, line {line} {fault}: it has {len(fields)}, not {named}, between "
+                f"{shape.separator!r}: {shape.separator.join(fields)[:60]!r}. Give {pad}"
+                f"{option('ragged', 'skip')} to leave them out; separator and skip_lines place the table"
+            )
+    if skipped:
+        warnings.warn(
+            f"{shape.path}: ragged rows left out: {len(skipped):,}, from line {skipped[0]}", stacklevel=2
+        )
+
+
+def _above_footer(shape: Shape) -> Iterator[Record]:
+    held: deque[Record] = deque()
+    for record in shape.records():
+        held.append(record)
+        if len(held) > (shape.options.skip_footer or 0):
+            yield held.popleft()
+
+
+def _refuse_totals(shape: Shape, rows: Source) -> None:
+    """A spreadsheet's row of totals would double every sum. A label that recurs is a category."""
+    last = len(rows.piece_rows) - 1
+    for name in shape.names:
+        values = rows.read(name, last)
+        if (label := values[-1].as_py()) is None:
+            continue
+        if _TOTAL.fullmatch(label) and len(shape.names) > 1 and pc.sum(pc.equal(values, label)).as_py() == 1:
+            raise DataError(
+                f"{shape.path}: the last row starts with {label!r}, and may sum the others: give "
+                f"{option('skip_footer', 1)} to leave it out, or {option('skip_footer', 0)} to keep it"
+            )
+        return
+
+
+def _is_empty(rows: Source, name: str) -> bool:
+    return all(rows.read(name, piece).null_count == count for piece, count in enumerate(rows.piece_rows))
