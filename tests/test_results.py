@@ -1,13 +1,17 @@
+import csv
 import json
 from datetime import date
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
 from smalti.display.results import print_result, save_result
+from smalti.engine.result import Result
+from smalti.errors import DataError
 
 AWKWARD = "[bold]\x1b[2J\x9b:smile:\u202e\n[/]"
 
@@ -53,7 +57,7 @@ def test_a_file_takes_its_format_from_its_name(tmp_path, name, read, rows):
 
 
 def test_a_file_is_replaced_only_by_a_whole_result(tmp_path, monkeypatch):
-    def interrupted(result):
+    def interrupted(*_):
         yield "half"
         raise KeyboardInterrupt
 
@@ -62,3 +66,53 @@ def test_a_file_is_replaced_only_by_a_whole_result(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         save_result(pa.table({"n": [1]}), "csv", tmp_path / "out.csv")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def result_of(**columns):
+    return Result(pa.table(columns), "cpu", 0, 0, list)
+
+
+def test_long_integers_with_nulls_are_not_rounded():
+    big = 2**62 + 1
+    result = result_of(n=[big, None], total=pa.array([big, None], pa.decimal128(38, 0)), flag=[True, None])
+    arrays, frame = result.to_numpy(), result.to_pandas()
+    for name in ("n", "total"):
+        assert arrays[name].dtype == np.int64 and arrays[name].tolist() == [big, None]
+        assert frame[name].dtype == "Int64" and frame[name][0] == big
+    assert arrays["flag"].tolist() == [True, None]
+
+
+def test_polars_takes_a_result():
+    polars = pytest.importorskip("polars")
+    result = result_of(n=[1, None], text=["a", "b"])
+    assert polars.DataFrame(result).rows() == result.to_polars().rows() == [(1, "a"), (None, "b")]
+
+
+def test_a_notebook_table_escapes_its_text():
+    result = result_of(**{"<b>": ["<script>\x1b"] * 30})
+    shown = result._repr_html_()
+    assert "&lt;b&gt;" in shown and shown.count(r"&lt;script&gt;\x1b") == 20 and "30 rows" in shown
+    assert "\x1b" not in shown + repr(result)
+
+
+def test_spreadsheets_get_text_as_text(tmp_path, capsys):
+    def first_column():
+        with (tmp_path / "out.csv").open(newline="") as file:
+            return [row[0] for row in csv.reader(file)]
+
+    texts = ["=1+1", "@SUM(A1)", "-5", "00123", "a<\x1b"]
+    result = pa.table({"=name": texts, "n": [-1, 2**62 + 1, 3, 4, None]})
+    with pytest.warns(UserWarning, match="3 texts"):
+        save_result(result, None, tmp_path / "out.csv")
+    assert first_column() == ["'=name", "'=1+1", "'@SUM(A1)", *texts[2:]]
+    save_result(result, None, tmp_path / "out.csv", raw_text=True)
+    assert first_column() == ["=name", *texts]
+    with pytest.warns(UserWarning, match="3 texts"):
+        print_result(result, "csv", max_rows=0)
+    assert '"\'=1+1",-1' in capsys.readouterr().out
+
+
+def test_csv_is_not_written_under_the_name_of_another_format(tmp_path):
+    with pytest.raises(DataError, match=r"cannot write \.xlsx files"):
+        save_result(pa.table({"n": [1]}), None, tmp_path / "out.xlsx")
+    assert not list(tmp_path.iterdir())

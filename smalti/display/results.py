@@ -1,42 +1,49 @@
 """A query's result as a table, CSV, JSON or Parquet, on stdout or in a file."""
 
+import html
 import json
 import math
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
 from smalti.display.terminal import counted, printable, render_table, say
+from smalti.engine.result import distinct_names
 from smalti.engine.storage.files import data_errors
+from smalti.errors import DataError
 
 _BATCH_ROWS = 2**14
+_FORMULA = r"^(?:[\t\r]|\s*[=+@-])"
+_HARMLESS = r"^[-+]?[\d.]*$"
 
 
-def print_result(result: pa.Table, output_format: str, max_rows: int) -> None:
+def print_result(result: pa.Table, output_format: str, max_rows: int, raw_text: bool = False) -> None:
     if output_format == "table":
         say(as_table(result, max_rows))
         return
-    for text in _as_csv(result) if output_format == "csv" else _as_json(result):
+    for text in _as_csv(result, raw_text) if output_format == "csv" else _as_json(result):
         sys.stdout.buffer.write((printable(text, keep="\n") if sys.stdout.isatty() else text).encode())
     sys.stdout.buffer.flush()
 
 
-def save_result(result: pa.Table, output_format: str | None, path: Path) -> None:
-    """With no format given, the file's suffix chooses: JSON, Parquet, Arrow IPC, or else CSV."""
+def save_result(result: pa.Table, output_format: str | None, path: Path, raw_text: bool = False) -> None:
+    """With no format given, the file's suffix chooses. One that is not known gets CSV."""
     with data_errors(f"write {path}"), _replacing(path) as file:
         match output_format or path.suffix.lower().removeprefix("."):
             case "parquet":
-                pq.write_table(result.rename_columns(_distinct(result.column_names)), file)
+                pq.write_table(result.rename_columns(distinct_names(result.column_names)), file)
             case "arrow" | "feather":
                 with pa.ipc.new_file(file, result.schema) as writer:
                     writer.write_table(result)
@@ -44,8 +51,38 @@ def save_result(result: pa.Table, output_format: str | None, path: Path) -> None
                 file.write(f"{as_table(result, len(result), fit_terminal=False)}\n".encode())
             case "json":
                 file.writelines(map(str.encode, _as_json(result)))
-            case _:
-                file.writelines(map(str.encode, _as_csv(result)))
+            case "jsonl" | "ndjson":
+                file.writelines(f"{line}\n".encode() for lines in _json_objects(result) for line in lines)
+            case "xlsx" | "xls" | "ods" | "gz" | "bz2" | "zst" | "xz" | "zip" as suffix:
+                raise DataError(f"cannot write .{suffix} files: use .csv, .tsv, .json, .parquet or .arrow")
+            case suffix:
+                texts = _as_csv(result, raw_text, "\t" if suffix == "tsv" else ",")
+                file.writelines(map(str.encode, texts))
+
+
+def _without_formulas(result: pa.Table) -> pa.Table:
+    """A spreadsheet runs a CSV field that starts like a formula, even in quotes, but not after a '."""
+    count = 0
+
+    def guarded(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+        nonlocal count
+        if not pa.types.is_string(texts.type) and not pa.types.is_large_string(texts.type):
+            return texts
+        runs = pc.and_not(
+            pc.match_substring_regex(texts, _FORMULA), pc.match_substring_regex(texts, _HARMLESS)
+        )
+        count += pc.sum(runs, min_count=0).as_py()
+        return pc.if_else(runs, pc.utf8_replace_slice(texts, 0, 0, "'"), texts)
+
+    names = guarded(pa.chunked_array([result.column_names], pa.string())).to_pylist()
+    result = pa.table(list(map(guarded, result.columns)), names)
+    if count:
+        warnings.warn(
+            f"an apostrophe was put before {counted(count, 'text')} that a spreadsheet would run as a "
+            "formula; --raw-text, JSON and Parquet keep text unchanged",
+            stacklevel=2,
+        )
+    return result
 
 
 @contextmanager
@@ -69,10 +106,34 @@ def as_table(result: pa.Table, max_rows: int, fit_terminal: bool = True) -> str:
     shown = result.slice(0, max_rows)
     numbers = [index for index, field in enumerate(result.schema) if _is_number(field.type)]
     cells = ([_cell(value) for value in row] for row in python_rows(shown))
-    count = counted(len(result), "row") + (
+    table = render_table(result.column_names, cells, numbers, fit_terminal=fit_terminal)
+    return f"{table}\n({_row_count(result, shown)})"
+
+
+def as_html(result: pa.Table, max_rows: int) -> str:
+    """For notebooks."""
+    shown = result.slice(0, max_rows)
+    sides = ["right" if _is_number(field.type) else "left" for field in result.schema]
+
+    def row(tag: str, cells: Iterable[str]) -> str:
+        tags = (
+            f'<{tag} style="text-align: {side}">{html.escape(printable(cell))}</{tag}>'
+            for side, cell in zip(sides, cells, strict=True)
+        )
+        return f"<tr>{''.join(tags)}</tr>"
+
+    body = "\n".join(row("td", map(_cell, values)) for values in python_rows(shown))
+    # The classes stop notebooks from reading $ as the start of a formula.
+    return (
+        f'<table class="tex2jax_ignore mathjax_ignore"><thead>{row("th", result.column_names)}</thead>\n'
+        f"<tbody>{body}</tbody></table>\n<p>{_row_count(result, shown)}</p>"
+    )
+
+
+def _row_count(result: pa.Table, shown: pa.Table) -> str:
+    return counted(len(result), "row") + (
         f", the first {len(shown):,} shown" if len(shown) < len(result) else ""
     )
-    return f"{render_table(result.column_names, cells, numbers, fit_terminal=fit_terminal)}\n({count})"
 
 
 def _is_number(column_type: pa.DataType) -> bool:
@@ -91,37 +152,27 @@ def python_rows(result: pa.Table | pa.RecordBatch) -> list[tuple[Any, ...]]:
     return list(zip(*(column.to_pylist() for column in columns), strict=True))
 
 
-def _as_csv(result: pa.Table) -> Iterator[str]:
+def _as_csv(result: pa.Table, raw_text: bool, separator: str = ",") -> Iterator[str]:
+    result = result if raw_text else _without_formulas(result)
     for start in range(0, max(1, len(result)), _BATCH_ROWS):
         text = pa.BufferOutputStream()
-        options = pyarrow.csv.WriteOptions(include_header=start == 0)
+        options = pyarrow.csv.WriteOptions(include_header=start == 0, delimiter=separator)
         pyarrow.csv.write_csv(result.slice(start, _BATCH_ROWS), text, options)
         yield text.getvalue().to_pybytes().decode()
 
 
 def _as_json(result: pa.Table) -> Iterator[str]:
     """An array with an object for each row, one a line."""
-    names, separator = _distinct(result.column_names), "\n"
     yield "["
-    for batch in result.to_batches(_BATCH_ROWS):
-        if len(batch):
-            yield separator + ",\n".join(
-                to_json(dict(zip(names, row, strict=True))) for row in python_rows(batch)
-            )
-            separator = ",\n"
+    for index, lines in enumerate(_json_objects(result)):
+        yield (",\n" if index else "\n") + ",\n".join(lines)
     yield "\n]\n"
 
 
-def _distinct(names: list[str]) -> list[str]:
-    """A repeated name gets a number, since it would hide the column before it."""
-    distinct: list[str] = []
-    for name in names:
-        numbered = (f"{name}_{number}" for number in range(1, len(names) + 1))
-        is_new = name not in distinct
-        distinct.append(
-            name if is_new else next(each for each in numbered if each not in (*names, *distinct))
-        )
-    return distinct
+def _json_objects(result: pa.Table) -> Iterator[list[str]]:
+    names = distinct_names(result.column_names)
+    for batch in filter(len, result.to_batches(_BATCH_ROWS)):
+        yield [to_json(dict(zip(names, row, strict=True))) for row in python_rows(batch)]
 
 
 def to_json(value: Any) -> str:

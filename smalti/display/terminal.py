@@ -3,8 +3,8 @@
 import re
 import sys
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Sequence
+from typing import Self
 
 from rich import box
 from rich.console import Console
@@ -57,39 +57,46 @@ def render_table(
     return "\n".join("".join(segment.text for segment in line).rstrip() for line in lines)
 
 
-@contextmanager
-def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
-    """A `progress(label, done, total)` that draws on stderr, if that is a terminal.
+class ProgressBars:
+    """A `progress(label, done, total)` that draws on stderr inside a `with` block, if that is a terminal.
 
     It draws only when called: a thread that redrew by itself would disturb the timed queries.
     """
-    bars = Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeElapsedColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        auto_refresh=False,
-        redirect_stdout=False,
-    )
-    tasks: dict[str, TaskID] = {}
-    drawn = 0.0
 
-    def progress(label: str, done: int, total: int) -> None:
-        nonlocal drawn
-        if label not in tasks:
-            tasks[label] = bars.add_task(printable(label), total=total)
-        bars.update(tasks[label], completed=done, total=total, visible=done < total)
-        if time.monotonic() - drawn > _REDRAW_SECONDS:
-            drawn = time.monotonic()
+    def __init__(self) -> None:
+        self._bars: Progress | None = None
+        self._tasks: dict[str, TaskID] = {}
+        self._drawn = 0.0
+
+    def __enter__(self) -> Self:
+        if sys.stderr.isatty():
+            self._bars = Progress(
+                TextColumn("{task.description}", markup=False),
+                BarColumn(),
+                TaskProgressColumn(),
+                TimeElapsedColumn(),
+                console=Console(stderr=True),
+                transient=True,
+                auto_refresh=False,
+                redirect_stdout=False,
+            )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        bars, self._bars, self._tasks = self._bars, None, {}
+        if bars is not None and bars.live.is_started:
+            bars.stop()
+
+    def __call__(self, label: str, done: int, total: int) -> None:
+        if (bars := self._bars) is None:
+            return
+        if label not in self._tasks:
+            bars.start()
+            self._tasks[label] = bars.add_task(printable(label), total=total)
+        bars.update(self._tasks[label], completed=done, total=total, visible=done < total)
+        if time.monotonic() - self._drawn > _REDRAW_SECONDS:
+            self._drawn = time.monotonic()
             bars.refresh()
-
-    if sys.stderr.isatty():
-        with bars:
-            yield progress
-    else:
-        yield lambda label, done, total: None
 
 
 def byte_size(count: int) -> str:

@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+
+_SHOWN_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -81,21 +84,66 @@ class Result:
         return self._table.num_rows
 
     def __repr__(self) -> str:
-        return f"<smalti.Result: {len(self):,} rows>\n{self._table.to_string(preview_cols=20)}"
+        from smalti.display.results import as_table  # slow to import, and only for people
+
+        return as_table(self._table, _SHOWN_ROWS)
+
+    def _repr_html_(self) -> str:
+        from smalti.display.results import as_html
+
+        return as_html(self._table, _SHOWN_ROWS)
 
     def to_arrow(self) -> pa.Table:
         return self._table
 
     def to_pandas(self) -> Any:
         """A DataFrame. Sums of integers become int64 where they fit; other decimals stay exact."""
-        return pa.Table.from_arrays(
-            list(map(_as_integers, self._table.columns)), self._table.column_names
-        ).to_pandas()
+        import pandas
+
+        def series(column: pa.ChunkedArray) -> Any:
+            if pa.types.is_integer(column.type) and column.null_count:  # as floats, they would be rounded
+                name = str(column.type).replace("uint", "UInt").replace("int", "Int")
+                return column.to_pandas(types_mapper=lambda _: pandas.api.types.pandas_dtype(name))
+            return column.to_pandas()
+
+        columns = {index: series(_as_integers(column)) for index, column in enumerate(self._table.columns)}
+        return pandas.DataFrame(columns, copy=False).set_axis(self._table.column_names, axis=1)
+
+    def to_numpy(self) -> dict[str, np.ndarray]:
+        """An array for each column, masked if it has NULLs. Decimals are as in `to_pandas`."""
+        names = distinct_names(self._table.column_names)
+        return {
+            name: _as_numpy(_as_integers(each)) for name, each in zip(names, self._table.columns, strict=True)
+        }
+
+    def to_polars(self) -> Any:
+        import polars
+
+        return polars.DataFrame(self._table.rename_columns(distinct_names(self._table.column_names)))
 
 
 def _as_integers(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    # With NULLs, pandas would turn the integers into floats and round them.
-    if pa.types.is_decimal(column.type) and column.type.scale == 0 and not column.null_count:
+    if pa.types.is_decimal(column.type) and column.type.scale == 0:
         with suppress(pa.ArrowInvalid):
             return column.cast(pa.int64())
     return column
+
+
+def _as_numpy(column: pa.ChunkedArray) -> np.ndarray:
+    if not column.null_count:
+        return column.to_numpy()
+    keeps_type = pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)
+    filled = column.fill_null(pa.scalar(0).cast(column.type)) if keeps_type else column
+    return np.ma.MaskedArray(filled.to_numpy(), column.is_null().to_numpy())
+
+
+def distinct_names(names: list[str]) -> list[str]:
+    """A repeated name gets a number, since it would hide the column before it."""
+    distinct: list[str] = []
+    for name in names:
+        numbered = (f"{name}_{number}" for number in range(1, len(names) + 1))
+        is_new = name not in distinct
+        distinct.append(
+            name if is_new else next(each for each in numbered if each not in (*names, *distinct))
+        )
+    return distinct
