@@ -2,7 +2,9 @@
 
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import pyarrow as pa
@@ -11,15 +13,20 @@ from smalti.engine.caching.policies import CachePolicy
 from smalti.engine.devices.choice import Size
 from smalti.engine.result import MemoryUse, Result
 from smalti.engine.session import Parameters, Session
+from smalti.engine.storage.delimited.options import TextOptions
+from smalti.engine.storage.source import Source
 from smalti.errors import DataError, QueryError
-from smalti.inputs import open_folder, open_table
+from smalti.inputs import local_path, open_folder, open_paths, open_table
+from smalti.layouts import ClusterBy, References, choose_layouts
 from smalti.operators.targets.discovery import missing_extra
+from smalti.saved import SavedDatabase, is_database
 from smalti.ssb_data.spellings import respell
 
 Answer = TypeVar("Answer")
 
 
 def connect(
+    path: str | os.PathLike[str] | None = None,
     *,
     devices: str = "auto",
     cache_size: Size = None,
@@ -28,10 +35,13 @@ def connect(
     working_memory: Size = None,
     segment_rows: int = 2**20,
 ) -> "Database":
-    """An empty database in memory. `cache_size` and `working_memory` are budgets for each device."""
+    """The database saved at `path`, which is created if it is missing, or else an empty one in memory.
+
+    `cache_size` and `working_memory` are budgets for each device.
+    """
     budgets: dict[str, Any] = {"cache_size": cache_size, "working_memory": working_memory}
     choices = {"cache_policy": cache_policy, "join_strategy": join_strategy, "segment_rows": segment_rows}
-    return Database(open_session(devices, **budgets, **choices))
+    return Database(open_session(devices, **budgets, **choices), path)
 
 
 def open_session(devices: str = "auto", **options: Any) -> Session:
@@ -41,31 +51,95 @@ def open_session(devices: str = "auto", **options: Any) -> Session:
     return session
 
 
+@contextmanager
+def open_for_reading(
+    session: Session, paths: Sequence[Path], options: TextOptions
+) -> Iterator[dict[str, Source]]:
+    """Give the session the tables of the saved databases among `paths`, and yield those of the rest."""
+    saved = [path for path in map(local_path, paths) if is_database(path)]
+    with ExitStack() as opened:
+        sources = open_paths([path for path in paths if local_path(path) not in saved], options)
+        for path in saved:
+            taken, before = {*session.tables, *map(str.casefold, sources)}, dict(session.tables)
+            opened.enter_context(closing(SavedDatabase(path, session)))
+            if repeated := [name for name in taken if session.tables.get(name) is not before.get(name)]:
+                raise DataError(f"{path} holds a second table named {min(repeated)}")
+        yield sources
+
+
 class Database:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, path: str | os.PathLike[str] | None = None) -> None:
         self._session = session
         self._respelled: dict[str, str] = {}
+        try:
+            self._saved = None if path is None else SavedDatabase(local_path(path), session)
+        except BaseException:
+            session.close()
+            raise
 
     @property
     def tables(self) -> dict[str, pa.Schema]:
         """The schema of each table, by name."""
         return {table.name: table.schema for table in self._session.tables.values()}
 
-    def load(self, name: str, source: object) -> None:
-        """Add or replace a table: a file, glob or folder of parts, or an object with `__arrow_c_stream__`."""
-        if not isinstance(name, str) or not name:
-            raise DataError("load takes a table's name and then its data")
-        self._session.add_tables({name: open_table(name, source)})
+    def row_count(self, table: str) -> int:
+        return self._session.table(table).rows
+
+    def load(
+        self,
+        name: str,
+        source: object,
+        cluster_by: ClusterBy = None,
+        references: References = None,
+        **reading: Any,
+    ) -> None:
+        """Add or replace a table: a file, glob or folder of parts, or an object with `__arrow_c_stream__`.
+
+        `reading` takes the fields of `TextOptions`, such as `encoding` and `date_order`.
+        """
+        self.load_sources({name: _open_named(name, source, reading)}, cluster_by, references)
+
+    def load_folder(
+        self,
+        folder: str | os.PathLike[str],
+        cluster_by: ClusterBy | Mapping[str | None, ClusterBy] = None,
+        references: References = None,
+        **reading: Any,
+    ) -> None:
+        """Add or replace a table for each file or subfolder. If one cannot be read, nothing changes.
+
+        `cluster_by` is the largest table's order, or a dictionary of tables' orders.
+        """
+        self.load_sources(open_folder(folder, TextOptions.of(reading)), cluster_by, references)
+
+    def load_sources(
+        self,
+        sources: Mapping[str, Source],
+        cluster_by: ClusterBy | Mapping[str | None, ClusterBy] = None,
+        references: References = None,
+    ) -> None:
+        """Add or replace tables that are open already, all or none."""
+        layouts = choose_layouts(sources, cluster_by, references, self.tables)
+        (self._saved.put if self._saved else self._session.add_tables)(sources, layouts)
         self._respelled.clear()
 
-    def load_folder(self, folder: str | os.PathLike[str]) -> None:
-        """Add or replace a table for each file or subfolder. If one cannot be read, nothing changes."""
-        self._session.add_tables(open_folder(folder))
+    def append(self, name: str, source: object, **reading: Any) -> None:
+        """Add rows to a table. They must have its columns, in any order."""
+        table = self._session.table(name)
+        rows = _open_named(name, source, reading, table.schema)
+        (self._saved.append if self._saved else self._session.append_rows)(name, rows)
+
+    def drop(self, name: str) -> None:
+        (self._saved.drop if self._saved else self._session.drop_table)(name)
         self._respelled.clear()
 
     def sql(self, query: str, parameters: Parameters = None) -> Result:
         """Run a query. `parameters` holds the values of its placeholders."""
         return self._ask(self._session.sql, query, parameters)
+
+    def sql_to_cupy(self, query: str, parameters: Parameters = None) -> dict[str, Any]:
+        """Run a query, and leave each column of its result on the GPU as a CuPy array."""
+        return self._ask(self._session.sql_to_cupy, query, parameters)
 
     def explain(
         self, query: str, parameters: Parameters = None, *, analyze: bool = False, kernel: bool = False
@@ -86,6 +160,8 @@ class Database:
 
     def close(self) -> None:
         """Free the tables and the device's memory."""
+        if self._saved:
+            self._saved.close()
         self._session.close()
 
     def __enter__(self) -> Self:
@@ -106,3 +182,11 @@ class Database:
                 raise
         self._respelled[query] = respelled
         return method(respelled, *arguments)
+
+
+def _open_named(
+    name: str, source: object, reading: Mapping[str, Any], like: pa.Schema | None = None
+) -> Source:
+    if not isinstance(name, str) or not name:
+        raise DataError("load takes a table's name and then its data")
+    return open_table(name, source, TextOptions.of(reading).appending_to([like] if like else []))

@@ -109,6 +109,36 @@ def test_a_failed_query_leaves_the_old_file(folder):
     assert (folder / "out.txt").read_text() == "mine"
 
 
+def test_reading_options(folder):
+    (folder / "u.csv").write_bytes("n;día\n2;03/04/2025\n".encode("cp1252"))
+    arguments = ["sql", "describe u", "--data", "u.csv", "--format", "csv"]
+    assert "--encoding cp1252" in smalti(*arguments).stderr
+    assert "--date-order dmy" in smalti(*arguments, "--encoding", "cp1252").stderr
+    shown = output_of(*arguments, "--encoding", "cp1252", "--date-order", "dmy", "--type", "n=text")
+    assert shown == '"column","type"\n"n","VARCHAR"\n"día","DATE"\n'
+
+
+def test_statements_on_stdin():
+    script = f".format csv\n.tables\n-- a; comment\n{TOTAL};;\nshow tables; {TOTAL};\n.quit\nnot SQL"
+    assert (
+        output_of("sql", "--data", ".", input=script) == '"name","rows","columns"\n"t",3,1\n"total"\n5\n' * 2
+    )
+
+
+def test_import_and_append(folder):
+    (folder / "more.csv").write_text("N\n3\n")
+    assert "t: 3 rows saved" in output_of("import", "t.parquet", "db")
+    assert "t: 1 row appended" in output_of("import", "more.csv", "db", "--table", "t", "--append")
+    assert output_of("sql", TOTAL, "--data", "db", "--format", "csv") == '"total"\n8\n'
+    assert "second table named t" in smalti("sql", TOTAL, "--data", "db", "--data", "t.parquet").stderr
+    assert smalti("sql", TOTAL, "--data", "gone").exit_code == 1 and not (folder / "gone").exists()
+
+
+def test_a_clustered_run_says_so():
+    shown = output_of("ssb", "run", "q1.1", "--sf", 0.01, "--cluster", "--verify")
+    assert "lineorder is clustered by d_year, s_region" in shown and "1 of 1 answers are the same" in shown
+
+
 def test_explain():
     assert "def " not in output_of("explain", TOTAL, "--data", ".")
     assert "def " in output_of("explain", TOTAL, "--data", ".", "--analyze", "--kernel")
@@ -135,7 +165,12 @@ def test_info():
         (["sql", "-f", "gone.sql", "--data", "."], "gone.sql"),
         (["sql", "-f", "t.parquet", "--data", "."], "not UTF-8"),
         (["sql", "select '\udcff'", "--data", "."], "not UTF-8"),
-        (["sql", "--data", "."], "no interactive shell"),
+        (["sql", " ", "--data", "."], "empty"),
+        (["sql", ".nothing", "--data", "."], "no command .nothing"),
+        (["sql", "select 1; select 2", "--data", ".", "--out", "o.csv"], "one query"),
+        (["sql", TOTAL, "--data", "t.parquet", "--type", "n"], "COLUMN=TYPE"),
+        (["import", "gone.csv", "db"], "gone.csv"),
+        (["import", "t.parquet", "db", "--append"], "not a Smalti database"),
     ],
 )
 def test_a_mistake_gets_one_line(arguments, message):

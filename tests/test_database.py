@@ -8,6 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import smalti
+from smalti.engine.storage.files import read_pieces
+from smalti.engine.storage.source import ArrowSource
+from smalti.layouts import choose_layouts
 from smalti.ssb_data.generator import generate
 
 
@@ -46,6 +49,29 @@ def test_a_changed_file_fails_its_query_and_can_be_loaded_again(db, tmp_path):
         total(db, "u")
     db.load_folder(tmp_path)
     assert total(db, "u") == 6
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_append_and_drop(tmp_path, is_saved):
+    (tmp_path / "t.csv").write_text("code,n\n007,1\n")
+    (tmp_path / "more.csv").write_text("n,CODE\n,12\n")
+    with smalti.connect(tmp_path / "db" if is_saved else None, devices="cpu") as db:
+        db.load("t", tmp_path / "t.csv")
+        db.append("T", tmp_path / "more.csv")
+        rows = pa.concat_tables(read_pieces(db._session.table("t").source))
+        assert (db.row_count("t"), rows.to_pydict()) == (2, {"code": ["007", "12"], "n": [1, None]})
+        db.drop("t")
+        assert db.tables == {}
+
+
+def test_known_references_follow_the_datas_spellings():
+    tables = generate(0.001)
+    tables["DWDATE"] = tables.pop("date")
+    layout = choose_layouts(tables, "d_year,p_brand", None, {})["lineorder"]
+    assert layout.cluster_by == ("d_year", "p_brand1")
+    assert [each.table for each in layout.references] == ["dwdate", "part"]
+    with pytest.raises(smalti.DataError, match="no clustered table has that column"):
+        choose_layouts({"t": ArrowSource(pa.table({"n": [1]}))}, "n", {"m": "part.p_partkey"}, {})
 
 
 def test_other_ssb_spellings(db):

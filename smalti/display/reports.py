@@ -81,11 +81,15 @@ def _setup_lines(report: Report) -> list[str]:
     largest = max(report.table_rows, key=lambda name: report.table_rows[name])
     memory = f"; {byte_size(report.resident_bytes)} cached" if report.resident_bytes else ""
     lines = [f"{_TITLES[settings.suite]} {origin}: {counted(report.table_rows[largest], 'row')} in {largest}"]
+    lines += [f"Order:  {name} is clustered by {', '.join(by)}" for name, by in report.clustered_by.items()]
     lines.append(f"Device: {report.device}")
     if report.device_kind == "gpu":
         lines.append(f"Host:   {report.host}")
         memory += f"; {byte_size(report.reserved_bytes)} of GPU memory held"
-    lines.append(f"Load:   {report.open_seconds:.2f} s to open, {report.load_seconds:.2f} s to pack{memory}")
+    work = "cluster and pack" if settings.cluster else "pack"
+    lines.append(
+        f"Load:   {report.open_seconds:.2f} s to open, {report.load_seconds:.2f} s to {work}{memory}"
+    )
     if duckdb := report.duckdb:
         threads = counted(duckdb.threads, "thread")
         lines.append(
@@ -128,6 +132,8 @@ def _notes(report: Report) -> list[str]:
         notes.append(
             "Crystal-Opt's times are quoted from another run on an H100 80GB HBM3, and count kernels only."
         )
+    if report.clustered_by:
+        notes.append("The rows are clustered: these times are not comparable with those in generated order.")
     if report.duckdb:
         notes.append(
             f"{len(report.with_outcome(Outcome.SAME))} of {len(runs)} answers are the same as DuckDB's."

@@ -95,7 +95,7 @@ class Session:
 
     def append_rows(self, name: str, source: Source) -> None:
         with self._lock:
-            table = self._table(name)
+            table = self.table(name)
             # Without the dimensions that ordered it, the table goes on in the order that its rows came.
             clustered = all(each.table.casefold() in self.tables for each in table.layout.references)
             self.add_tables(
@@ -105,10 +105,10 @@ class Session:
 
     def drop_table(self, name: str) -> None:
         with self._lock:
-            del self.tables[self._table(name).name.casefold()]
+            del self.tables[self.table(name).name.casefold()]
             self.share_tables([])
 
-    def _table(self, name: str) -> Table:
+    def table(self, name: str) -> Table:
         if (table := self.tables.get(str(name).casefold())) is None:
             raise (
                 Error("the connection is closed")
@@ -155,7 +155,7 @@ class Session:
         self._exclusively(change)
 
     def _stored_columns(self, table_name: str, columns: Sequence[str] | None) -> tuple[Table, list[str]]:
-        table = self._table(table_name)
+        table = self.table(table_name)
         readable = {field.name.casefold(): field.name for field in table.schema if from_arrow(field.type)}
         wanted = list(readable) if columns is None else [columns] if isinstance(columns, str) else columns
         if unknown := [name for name in wanted if str(name).casefold() not in readable]:

@@ -11,15 +11,18 @@ from typing import Any
 
 import pyarrow as pa
 
-from smalti.database import open_session
+from smalti.database import open_for_reading, open_session
 from smalti.engine.session import Session
+from smalti.engine.storage.delimited.options import TextOptions
 from smalti.engine.storage.source import Source
 from smalti.engine.storage.table import Progress
 from smalti.errors import QueryError
+from smalti.layouts import choose_layouts
 from smalti.operators.targets.cpu import cpu_target
 from smalti.queries import reference
 from smalti.queries.reference import Outcome, Verdict
-from smalti.queries.suites import fit_queries, open_data, read_queries
+from smalti.queries.suites import fit_queries, generated_data, read_queries
+from smalti.ssb_data.schema import CLUSTER_ORDER
 
 # The hand-written Crystal-Opt CUDA programs on one H100 80GB HBM3: median ms a query, by scale factor.
 _CRYSTAL_OPT_MS: dict[float, tuple[float, ...]] = {
@@ -38,6 +41,7 @@ class Settings:
     repeat: int = 5
     verify: bool = False
     compare_speed: bool = False
+    cluster: bool = False  # put SSB's facts in `CLUSTER_ORDER`
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,8 @@ class Report:
     host: str
     table_rows: dict[str, int]
     open_seconds: float  # opening or parsing files, or running tpchgen-cli
-    load_seconds: float  # reading or generating the columns, packing them and placing them on the device
+    load_seconds: float  # reading or generating the columns, clustering, packing and placing them
+    clustered_by: dict[str, list[str]]  # for each table whose rows are not in the order that they came in
     resident_bytes: int = 0
     reserved_bytes: int = 0
     queries: dict[str, QueryRun] = field(default_factory=dict)
@@ -93,7 +98,12 @@ def run_suite(settings: Settings, progress: Progress) -> Report:
         reference.connect_duckdb().close()  # if it is missing, say so before the long work
     with closing(open_session(**settings.connection, progress=progress)) as session:
         started = time.perf_counter()
-        with open_data(settings.suite, settings.scale_factor, settings.data, progress) as tables:
+        with (
+            open_for_reading(session, [settings.data], TextOptions())
+            if settings.data
+            else generated_data(settings.suite, settings.scale_factor, progress)
+        ) as sources:
+            tables = {table.name: table.source for table in session.tables.values()} | sources
             open_seconds = time.perf_counter() - started
             queries = fit_queries(settings.suite, queries, tables)
             report = _load(session, settings, tables, queries, open_seconds)
@@ -112,7 +122,16 @@ def _load(
     open_seconds: float,
 ) -> Report:
     started = time.perf_counter()
-    session.add_tables(tables)
+    layouts = choose_layouts(tables, {"lineorder": CLUSTER_ORDER}, None, {}) if settings.cluster else {}
+    saved = {
+        table.name
+        for table in session.tables.values()
+        if table.name not in layouts or table.layout.cluster_by == CLUSTER_ORDER
+    }
+    session.add_tables(
+        {name: source for name, source in tables.items() if name not in saved},
+        {name: layout for name, layout in layouts.items() if name not in saved},
+    )
     session.load_columns(list(queries.values()))
     return Report(
         settings,
@@ -122,6 +141,9 @@ def _load(
         table_rows={name: sum(source.piece_rows) for name, source in tables.items()},
         open_seconds=open_seconds,
         load_seconds=time.perf_counter() - started,
+        clustered_by={
+            table.name: list(order) for table in session.tables.values() if (order := table.layout.cluster_by)
+        },
     )
 
 
@@ -159,7 +181,12 @@ def _run_duckdb(
 
 def _quote_crystal_opt(report: Report) -> None:
     settings = report.settings
-    comparable = settings.suite == "ssb" and settings.data is None and "H100" in report.device
+    comparable = (
+        settings.suite == "ssb"
+        and settings.data is None
+        and not report.clustered_by
+        and "H100" in report.device
+    )
     if settings.compare_speed and comparable and settings.scale_factor in _CRYSTAL_OPT_MS:
         quoted = dict(zip(read_queries("ssb"), _CRYSTAL_OPT_MS[settings.scale_factor], strict=True))
         for name, run in report.queries.items():

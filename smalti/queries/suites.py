@@ -16,7 +16,7 @@ from pathlib import Path
 from smalti.engine.storage.source import Source
 from smalti.engine.storage.table import Progress
 from smalti.errors import DataError, Error
-from smalti.inputs import open_folder, open_path
+from smalti.inputs import open_folder
 from smalti.ssb_data.generator import generate
 from smalti.ssb_data.spellings import respell
 from smalti.ssb_data.writing import new_data_set, write_tables
@@ -50,13 +50,11 @@ def fit_queries(suite: str, queries: dict[str, str], tables: dict[str, Source]) 
 
 
 @contextmanager
-def open_data(
-    suite: str, scale_factor: float, path: Path | None, progress: Progress | None = None
+def generated_data(
+    suite: str, scale_factor: float, progress: Progress | None = None
 ) -> Iterator[dict[str, Source]]:
-    """The tables at `path`, or else generated ones, which last until the block ends."""
-    if path is not None:
-        yield open_path(path)
-    elif suite == "ssb":
+    """Generated tables, which last until the block ends."""
+    if suite == "ssb":
         yield generate(scale_factor)
     else:
         with tempfile.TemporaryDirectory(prefix="smalti-tpch-") as folder:

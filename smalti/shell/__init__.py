@@ -1,0 +1,1 @@
+"""The SQL shell. Only `prompt` needs a terminal, and prompt_toolkit."""
