@@ -90,6 +90,27 @@ _add_suite("tpch", "TPC-H")
 
 @bench.command()
 @devices_option
+@click.option("--sf", type=SCALE, metavar="N", default=1, help="The scale factor.")
+@click.option("--no-duckdb", is_flag=True, help="Time only Smalti, and check nothing.")
+@click.option("--repeat", type=click.IntRange(1), default=3, help="Timed runs of steps that write nothing.")
+@_report_format
+def loading(devices: str, sf: float, no_duckdb: bool, repeat: int, output_format: str) -> None:
+    """Time generating, reading, importing and opening SSB data."""
+    from smalti.display.reports import print_records
+    from smalti.display.terminal import ProgressBars, say
+    from smalti.queries import bench_loading
+
+    with ProgressBars() as progress:
+        device, records = bench_loading.run(devices, sf, repeat, not no_duckdb, progress)
+    if output_format == "table":
+        say(f"{device}; SSB at scale factor {sf:g}\n")
+    print_records(records, output_format)
+    if wrong := [each["step"] for each in records if each.get("check") == "different"]:
+        raise Error(f"answers differ from DuckDB's: {', '.join(wrong)}")
+
+
+@bench.command()
+@devices_option
 @click.option("--size", "sizes", type=click.IntRange(1), multiple=True, help="A number of keys. Repeatable.")
 @repeat_option
 @_report_format
@@ -128,4 +149,39 @@ def growth(
         say(f"{device}; {rows:,} and {bench_growth.GROWTH * rows:,} rows a table\n")
     print_records(records, output_format)
     if wrong := [f"{each['case']} ({each['keys']})" for each in records if each.get("check") == "different"]:
+        raise Error(f"answers differ from DuckDB's: {', '.join(wrong)}")
+
+
+@bench.command()
+@devices_option
+@click.option(
+    "--rows",
+    "sizes",
+    type=click.IntRange(1, 5 * 10**7),
+    multiple=True,
+    default=(1000, 10**7),
+    metavar="N",
+    help="Rows in the larger table. Repeatable.",
+)
+@click.option(
+    "--through",
+    "interfaces",
+    type=click.Choice(["python", "cli"]),
+    multiple=True,
+    default=("python", "cli"),
+    help="An interface. Repeatable.",
+)
+@click.option("--case", "cases", multiple=True, metavar="NAME", help="Run only this query. Repeatable.")
+@repeat_option
+@_report_format
+def wide(output_format: str, **options: Any) -> None:
+    """Time queries of many shapes beside DuckDB, on tiny and large tables, and check the answers."""
+    from smalti.display.reports import print_records
+    from smalti.display.terminal import ProgressBars
+    from smalti.queries.wide import bench as wide_bench
+
+    with ProgressBars() as progress:
+        records = wide_bench.run(progress=progress, **options)
+    print_records(records, output_format)
+    if wrong := [each["case"] for each in records if each["check"] == "different"]:
         raise Error(f"answers differ from DuckDB's: {', '.join(wrong)}")

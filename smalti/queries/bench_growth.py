@@ -17,6 +17,7 @@ from smalti.queries import reference
 from smalti.queries.experiments.setup import Record
 from smalti.queries.reference import Outcome
 from smalti.queries.runner import time_runs
+from smalti.queries.wide.tables import scattered_ids
 
 GROWTH = 10
 KEYS = ("uniform", "skewed")
@@ -49,14 +50,10 @@ class _Figures:
 def make_tables(rows: int, keys: str) -> dict[str, Source]:
     """Accounts with unique ids all over the 64-bit range, and as many events, each with an account."""
     random = np.random.default_rng(0)
-    ids = np.arange(rows, dtype=np.uint64)
-    for odd in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):  # each step is one-to-one
-        ids *= np.uint64(odd)
-        ids ^= ids >> np.uint64(31)
     owners = random.integers(0, rows, rows)
     if keys == "skewed":
         owners[random.integers(0, 2, rows, bool)] = rows // 2
-    account = {"id": ids.view(np.int64), "quota": random.integers(0, 1000, rows, np.int32)}
+    account = {"id": scattered_ids(rows), "quota": random.integers(0, 1000, rows, np.int32)}
     event = {"owner": account["id"][owners], "amount": random.integers(0, 1000, rows, np.int32)}
     return {"account": ArrowSource(pa.table(account)), "event": ArrowSource(pa.table(event))}
 
@@ -95,15 +92,8 @@ def _measure(
                 yield case, _Figures(timing.warm_ms, memory_mb)
                 continue
             expected, rival = time_runs(partial(reference.ask_duckdb, duckdb, query), repeat)
-            yield case, _Figures(timing.warm_ms, memory_mb, rival.warm_ms, _same(result.to_arrow(), expected))
-
-
-def _same(answer: pa.Table, expected: pa.Table) -> bool:
-    """Row by row in Arrow, as `reference.compare` would take minutes over a sorted table."""
-    return answer.shape == expected.shape and all(
-        ours.cast(theirs.type).equals(theirs)
-        for ours, theirs in zip(answer.columns, expected.columns, strict=True)
-    )
+            verdict = reference.compare(duckdb, query, result.to_arrow(), expected=expected)
+            yield case, _Figures(timing.warm_ms, memory_mb, rival.warm_ms, not verdict.difference)
 
 
 def _compare(small: _Figures, large: _Figures) -> Record:

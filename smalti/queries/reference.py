@@ -29,6 +29,7 @@ Row = tuple[Any, ...]
 
 _RELATIVE_TOLERANCE = {pa.float32(): 1e-5, pa.float64(): 1e-9}
 _ABSOLUTE_TOLERANCE = 1e-12
+_MANY_ROWS = 2**14
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
@@ -109,6 +110,8 @@ def compare(
         expected = ask_duckdb(connection, query, parameters)
     if answer.shape != expected.shape:
         return Verdict(Outcome.DIFFERENT, f"{_shape(answer)}, but DuckDB has {_shape(expected)}")
+    if len(answer) > _MANY_ROWS and _plainly_equal(answer, expected, _parse(query, parameters)):
+        return Verdict(Outcome.SAME)
     tolerances = [_RELATIVE_TOLERANCE.get(field.type, 0.0) for field in expected.schema]
     rows, expected_rows = _rows(answer), _rows(expected)
     if all(_close(*pair, tolerances) for pair in zip(rows, expected_rows, strict=True)):
@@ -119,6 +122,18 @@ def compare(
             ours, theirs = (_show(table, place) for table in (answer, expected))
             return Verdict(Outcome.DIFFERENT, f"row {place + 1} is {ours}, but DuckDB has {theirs}")
     return Verdict(Outcome.SAME)
+
+
+def _plainly_equal(answer: pa.Table, expected: pa.Table, tree: exp.Expression) -> bool:
+    """A quick test in Arrow, for results that would take minutes as Python rows."""
+    if answer.schema.types != expected.schema.types:
+        return False
+    names = [str(number) for number in range(answer.num_columns)]
+    ours, theirs = (pa.table(table.columns, names) for table in (answer, expected))
+    order = [(name, "ascending") for name in names]
+    return ours.equals(theirs) or (
+        not tree.args.get("order") and ours.sort_by(order).equals(theirs.sort_by(order))
+    )
 
 
 def _shape(table: pa.Table) -> str:

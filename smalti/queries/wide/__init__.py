@@ -1,0 +1,1 @@
+"""`smalti bench wide`: queries unlike SSB's and TPC-H's, timed beside DuckDB."""
