@@ -46,7 +46,7 @@ _SUFFIXES = {
     Format.JSON: r"\.(nd)?jsonl?(\.\w+)?$",
 }
 _READABLE = (Format.PARQUET, Format.ARROW, Format.DBGEN, Format.CSV)
-_READABLE_FILES = "Parquet, Arrow IPC, CSV, TSV or SSB .tbl files"
+_READABLE_FILES = "Parquet, Arrow IPC, CSV, TSV or dbgen .tbl files"
 _NAMED_TEXT = r"\.(txt|dat)(\.(gz|bz2|zst|lz4))?$"  # tables only when asked for, since notes look the same
 _FEATHER_1_MAGIC = b"FEA1"
 _DEFAULTS = TextOptions()

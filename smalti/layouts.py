@@ -9,22 +9,12 @@ from smalti.engine.storage.layout import Layout, Reference
 from smalti.engine.storage.source import Source
 from smalti.errors import DataError
 from smalti.ssb_data import schema as ssb
+from smalti.ssb_data import tpch_schema
 
 ClusterBy = str | Sequence[str] | None
 References = Mapping[str, str] | None
 
-_TPCH_REFERENCES = {
-    "l_orderkey": "orders.o_orderkey",
-    "l_partkey": "part.p_partkey",
-    "l_suppkey": "supplier.s_suppkey",
-    "o_custkey": "customer.c_custkey",
-    "ps_partkey": "part.p_partkey",
-    "ps_suppkey": "supplier.s_suppkey",
-    "c_nationkey": "nation.n_nationkey",
-    "s_nationkey": "nation.n_nationkey",
-    "n_regionkey": "region.r_regionkey",
-}
-_KNOWN = Layout.parse(None, ssb.REFERENCES | _TPCH_REFERENCES).references
+_KNOWN = Layout.parse(None, ssb.REFERENCES | tpch_schema.REFERENCES).references
 
 
 def choose_layouts(

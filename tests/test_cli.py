@@ -11,7 +11,9 @@ from click.testing import CliRunner
 
 from smalti.cli import main
 from smalti.engine.result import Result
+from smalti.engine.storage.files import read_pieces
 from smalti.engine.storage.source import ArrowSource
+from smalti.inputs import open_folder
 from smalti.queries import runner
 from smalti.queries.suites import fit_queries, read_queries
 from smalti.ssb_data.generator import generate
@@ -89,6 +91,16 @@ def test_bench_operators(monkeypatch):
 def test_tpch_generate(folder):
     output_of("tpch", "generate", "--sf", 0.001, "--out", "tpch", "--format", "arrow")
     assert [path.suffix for path in (folder / "tpch").iterdir()] == [".arrow"] * 8
+
+
+def test_tpch_text_holds_the_rows_of_its_parquet():
+    def rows(source):
+        return pa.concat_tables(read_pieces(source)).to_pydict()
+
+    for file_format in ("tbl", "parquet"):
+        output_of("tpch", "generate", "--sf", 0.001, "--out", file_format, "--format", file_format)
+    text, parquet = open_folder("tbl"), open_folder("parquet")
+    assert len(text) == 8 and all(rows(text[name]) == rows(parquet[name]) for name in parquet)
 
 
 def test_q11_follows_the_scale():

@@ -19,10 +19,10 @@ from smalti.errors import DataError, Error
 from smalti.inputs import open_folder
 from smalti.ssb_data.generator import generate
 from smalti.ssb_data.spellings import respell
+from smalti.ssb_data.tpch_schema import SCHEMAS as TPCH_TABLES
 from smalti.ssb_data.writing import new_data_set, write_tables
 
 _TPCHGEN = "tpchgen-cli"
-_TPCH_TABLES = ("region", "nation", "supplier", "customer", "part", "partsupp", "orders", "lineitem")
 
 
 def read_queries(suite: str, names: Sequence[str] = ()) -> dict[str, str]:
@@ -68,7 +68,7 @@ def write_data(
     if suite == "ssb":
         write_tables(generate(scale_factor), folder, file_format, progress)
         return
-    with new_data_set(folder, _TPCH_TABLES) as staging:
+    with new_data_set(folder, TPCH_TABLES) as staging:
         if file_format != "arrow":
             _run_tpchgen(scale_factor, staging, file_format, progress)
             return
@@ -89,9 +89,7 @@ def _run_tpchgen(scale_factor: float, folder: Path, file_format: str, progress: 
                 with suppress(subprocess.TimeoutExpired):
                     complaint = process.communicate(timeout=0.2)[1]
                 if progress:
-                    progress(
-                        "generating TPC-H", len(list(folder.glob(f"*.{file_format}"))), len(_TPCH_TABLES)
-                    )
+                    progress("generating TPC-H", len(list(folder.glob(f"*.{file_format}"))), len(TPCH_TABLES))
         finally:
             process.kill()
     if process.returncode:

@@ -17,38 +17,55 @@ from smalti.engine.storage.delimited.shape import open_text
 from smalti.engine.storage.source import Source
 from smalti.engine.storage.spool import Spool
 from smalti.errors import DataError
+from smalti.ssb_data import tpch_schema
 from smalti.ssb_data.schema import SCHEMAS, standard_name
 
 FILE_NAME = re.compile(
     r"(?P<table>.+)\.tbl(\.(?P<chunk>\d+))?(\.(?P<compression>gz|bz2|zst|lz4|xz|zip))?", re.I
 )
 
+_TABLES = tpch_schema.SCHEMAS | SCHEMAS
 _BLOCK_CHARACTERS = 2**24
 _THREAD_BYTES = 2**20
 _BLANK = ' \t\r\n|,"'
 _ROW_END = "the end of the row"  # the empty field after a closing separator
 _CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 _DATE_COLUMNS = {"lo_orderdate", "lo_commitdate", "d_datekey"}
-_MOSTLY_DISTINCT = {"c_name", "c_address", "c_phone", "s_name", "s_address", "s_phone", "d_date"}
+_MOSTLY_DISTINCT = re.compile(r"[cs]_(name|address|phone)|d_date|\w+_comment")
 _DATE = r"^(\d{4}-\d\d-\d\d|\d{8})$"
 
 
 def read_dbgen(paths: Sequence[Path], table: str, encoding: str = "utf-8") -> Source:
     """The chunks of one table. The files' names say which table, or failing that `table` does."""
-    named = {standard_name(_name_part(path, "table")) for path in paths} & SCHEMAS.keys()
+    named = {standard_name(_name_part(path, "table")) for path in paths} & _TABLES.keys()
     if len(named) > 1:
         raise DataError(
             f"{paths[0].parent} holds several tables ({', '.join(sorted(named))}): use load_folder"
         )
-    schema = SCHEMAS.get(named.pop() if named else standard_name(table))
-    if schema is None:
-        raise DataError(f"{paths[0]}: only the .tbl files of SSB can be read ({', '.join(SCHEMAS)})")
+    table = named.pop() if named else standard_name(table)
+    if table not in _TABLES:
+        raise DataError(
+            f"{paths[0]}: only the .tbl files of SSB and TPC-H can be read ({', '.join(_TABLES)}); "
+            "name any other .csv"
+        )
     _refuse_copies(paths)
     _warn_of_missing_chunks(paths)
-    source = Spool(schema, (rows for path in paths for rows in _read_file(path, schema, encoding)))
-    if not source.piece_rows:
+    first_rows = {path: row for path in paths if (row := _first_row(path, encoding))}
+    if not first_rows:
         raise DataError(f"{paths[0]} holds no rows")
-    return source
+    schema = _schema_of(table, next(iter(first_rows.values()))[1])
+    layouts = {
+        path: _Layout(separator, schema.names + [_ROW_END] * (not values[-1].strip()))
+        for path, (separator, values) in first_rows.items()
+    }
+    tables = (rows for path, layout in layouts.items() for rows in _read_file(path, schema, layout, encoding))
+    return Spool(schema, tables)
+
+
+def _schema_of(table: str, first_row: list[str]) -> pa.Schema:
+    """Both benchmarks have a customer, a supplier and a part, which the fourth field tells apart."""
+    is_tpch = re.fullmatch(r"\s*(\d+|Brand#\d+)\s*", "".join(first_row[3:4]))
+    return (SCHEMAS | tpch_schema.SCHEMAS if is_tpch else _TABLES)[table]
 
 
 def _name_part(path: Path, part: str) -> str:
@@ -84,8 +101,8 @@ class _Fault(Exception):
     """Its arguments are a row of a block, counted from 1, and the rest of a sentence about that row."""
 
 
-def _read_layout(path: Path, schema: pa.Schema, encoding: str) -> _Layout | None:
-    """What the first row shows, or None if there are no rows."""
+def _first_row(path: Path, encoding: str) -> tuple[str, list[str]] | None:
+    """Its separator and its fields, or None if there are no rows."""
     with open_text(path, encoding) as lines:
         line = next((line for line in lines if line.strip(_BLANK)), None)
     if line is None:
@@ -96,17 +113,10 @@ def _read_layout(path: Path, schema: pa.Schema, encoding: str) -> _Layout | None
             f"{path}, row 1: expected no header, starting with a key and then | or a comma, "
             f"but found {line.strip()[:40]!r}"
         )
-    values = next(csv.reader([line], delimiter=start[1]))
-    if schema.names[3].endswith("_city") and "".join(values[3:4]).isdigit():
-        raise DataError(f"{path} is a TPC-H file, and only the .tbl files of SSB can be read: use Parquet")
-    is_closed = not values[-1].strip()
-    return _Layout(start[1], schema.names + [_ROW_END] * is_closed)
+    return start[1], next(csv.reader([line], delimiter=start[1]))
 
 
-def _read_file(path: Path, schema: pa.Schema, encoding: str) -> Iterator[pa.Table]:
-    layout = _read_layout(path, schema, encoding)
-    if layout is None:
-        return
+def _read_file(path: Path, schema: pa.Schema, layout: _Layout, encoding: str) -> Iterator[pa.Table]:
     rows_before = 0
     with open_text(path, encoding) as text, ThreadPoolExecutor(2) as pool:
         blocks = iter(lambda: (text.read(_BLOCK_CHARACTERS) + text.readline()).encode(), b"")
@@ -137,7 +147,7 @@ def _read_block(block: bytes, schema: pa.Schema, layout: _Layout) -> tuple[pa.Ta
 def _field_types(schema: pa.Schema) -> dict[str, pa.DataType]:
     def is_coded(field: pa.Field) -> bool:
         return field.name in _DATE_COLUMNS or (
-            field.type == pa.string() and field.name not in _MOSTLY_DISTINCT
+            field.type == pa.string() and not _MOSTLY_DISTINCT.fullmatch(field.name)
         )
 
     return {field.name: _CODED_TEXT if is_coded(field) else field.type for field in schema} | {
@@ -189,7 +199,7 @@ def _fault(layout: _Layout, error: Exception, ragged: list[pyarrow.csv.InvalidRo
 
 
 def _without_empty_rows(rows: pa.Table) -> pa.Table:
-    """Drop the rows of bare separators. Any other empty field is a fault, since SSB has no NULLs."""
+    """Drop the rows of bare separators. Any other empty field is a fault, since dbgen writes no NULLs."""
     if not any(column.null_count for column in rows.columns):
         return rows
     has_key = rows.column(0).is_valid()

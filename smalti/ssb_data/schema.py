@@ -5,16 +5,16 @@ import pyarrow as pa
 _INT, _TEXT = pa.int32(), pa.string()
 
 
-def _table(prefix: str, **columns: pa.DataType) -> pa.Schema:
+def prefixed(prefix: str, **columns: pa.DataType) -> pa.Schema:
     return pa.schema([(f"{prefix}_{name}", column_type) for name, column_type in columns.items()])
 
 
 _CONTACT = dict.fromkeys(["name", "address", "city", "nation", "region", "phone"], _TEXT)
 
 SCHEMAS = {
-    "customer": _table("c", custkey=_INT, **_CONTACT, mktsegment=_TEXT),
-    "supplier": _table("s", suppkey=_INT, **_CONTACT),
-    "part": _table(
+    "customer": prefixed("c", custkey=_INT, **_CONTACT, mktsegment=_TEXT),
+    "supplier": prefixed("s", suppkey=_INT, **_CONTACT),
+    "part": prefixed(
         "p",
         partkey=_INT,
         name=_TEXT,
@@ -26,7 +26,7 @@ SCHEMAS = {
         size=_INT,
         container=_TEXT,
     ),
-    "date": _table(
+    "date": prefixed(
         "d",
         datekey=_INT,
         date=_TEXT,
@@ -46,7 +46,7 @@ SCHEMAS = {
         holidayfl=_INT,
         weekdayfl=_INT,
     ),
-    "lineorder": _table(
+    "lineorder": prefixed(
         "lo",
         orderkey=pa.int64(),  # passes 32 bits at scale factor 358
         linenumber=_INT,

@@ -118,9 +118,8 @@ def test_a_truncated_archive_is_refused(tmp_path, tables):
     ("files", "line", "message"),
     [
         (["supplier.tbl"], "s_suppkey|s_name|\n", "no header"),
-        (["supplier.tbl"], "1|Supplier#1|street|17|27-918-335-1736|5755.94|words|\n", "TPC-H"),
         (["part.tbl"], "\n", "holds no rows"),
-        (["lineitem.tbl"], "1|2|\n", "only the .tbl files of SSB"),
+        (["sales.tbl"], "1|2|\n", "only the .tbl files of SSB"),
         (["part.tbl.xz"], "", r"\.xz files cannot be read"),
         (["part.tbl", "part.tbl.gz"], "", "same rows"),
         (["part.tbl", "part.tbl.1"], "", "same rows"),
