@@ -252,7 +252,7 @@ def _open_files(name: str, files: Sequence[Path], root: Path, options: TextOptio
             f"the files of one table must have one format: {' and '.join(map(str, formats.values()))}"
         )
     if Format.DBGEN in formats:
-        return dbgen.read_dbgen(files, name, options.encoding)
+        return dbgen.read_dbgen(files, name, options)
     if Format.CSV in formats:
         return DelimitedSource(files, root, options)
     open_file = _open_parquet if Format.PARQUET in formats else _open_arrow

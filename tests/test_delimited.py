@@ -42,6 +42,8 @@ def column(*values):
         CLEAN,
         CLEAN.rstrip(),
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        "Sales\r" + CLEAN,
+        CLEAN.replace("\n", "\r").replace("two\r", "two\n"),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ", "),
         CLEAN.replace(",", ";").replace("1234.5", "1.234,5").replace("7.25", "7,25"),
@@ -118,6 +120,13 @@ def test_a_message_names_the_place_and_the_option_that_settles_it(read, content,
     assert read(content, **options)["v"] == values
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize(("name", "row"), [("t.csv", b"a,b\n"), ("supplier.tbl", b"1|a|b|c|d|e|f|\n")])
+def test_a_wrong_byte_late_in_a_file(read, name, row, encoding):
+    with pytest.raises(DataError, match=f"line 9001 is not {encoding} text"):
+        read(row * 9000 + row.replace(b"b", b"\x81"), name, encoding=encoding)
+
+
 def test_one_column_settles_another(read):
     assert read("a;b\n03/04/2025;04/13/2025\n")["a"] == [date(2025, 3, 4)]
     assert read("a;b\n1.234;0,5\n")["a"] == [1234]
@@ -152,7 +161,7 @@ def test_wrong_options(read, options):
 
 
 def test_a_type_that_changes_late(read, monkeypatch):
-    monkeypatch.setattr("smalti.engine.storage.delimited.rows.BLOCK_CHARACTERS", 500)
+    monkeypatch.setattr("smalti.engine.storage.delimited.rows.BLOCK_BYTES", 500)
     monkeypatch.setattr("smalti.engine.storage.spool.MEMORY_BYTES", 5000)
     monkeypatch.setattr(ArrowSource, "PIECE_ROWS", 200)
     content = "a,b,c,note\n" + "".join(f'{n},{n},{n},"x\ny"\n' for n in range(1000)) + "0.5,007,?,z\n"

@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from smalti.engine.storage.delimited.shape import open_text
+from smalti.engine.storage.delimited.options import TextOptions, option
+from smalti.engine.storage.delimited.text import open_text, open_utf8
 from smalti.engine.storage.source import Source
 from smalti.engine.storage.spool import Spool
 from smalti.errors import DataError
@@ -25,9 +26,9 @@ FILE_NAME = re.compile(
 )
 
 _TABLES = tpch_schema.SCHEMAS | SCHEMAS
-_BLOCK_CHARACTERS = 2**24
+_BLOCK_BYTES = 2**24
 _THREAD_BYTES = 2**20
-_BLANK = ' \t\r\n|,"'
+_BLANK = ' \t\r\n|,;"'
 _ROW_END = "the end of the row"  # the empty field after a closing separator
 _CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 _DATE_COLUMNS = {"lo_orderdate", "lo_commitdate", "d_datekey"}
@@ -35,7 +36,7 @@ _MOSTLY_DISTINCT = re.compile(r"[cs]_(name|address|phone)|d_date|\w+_comment")
 _DATE = r"^(\d{4}-\d\d-\d\d|\d{8})$"
 
 
-def read_dbgen(paths: Sequence[Path], table: str, encoding: str = "utf-8") -> Source:
+def read_dbgen(paths: Sequence[Path], table: str, options: TextOptions) -> Source:
     """The chunks of one table. The files' names say which table, or failing that `table` does."""
     named = {standard_name(_name_part(path, "table")) for path in paths} & _TABLES.keys()
     if len(named) > 1:
@@ -50,7 +51,7 @@ def read_dbgen(paths: Sequence[Path], table: str, encoding: str = "utf-8") -> So
         )
     _refuse_copies(paths)
     _warn_of_missing_chunks(paths)
-    first_rows = {path: row for path in paths if (row := _first_row(path, encoding))}
+    first_rows = {path: row for path in paths if (row := _first_row(path, options))}
     if not first_rows:
         raise DataError(f"{paths[0]} holds no rows")
     schema = _schema_of(table, next(iter(first_rows.values()))[1])
@@ -58,7 +59,7 @@ def read_dbgen(paths: Sequence[Path], table: str, encoding: str = "utf-8") -> So
         path: _Layout(separator, schema.names + [_ROW_END] * (not values[-1].strip()))
         for path, (separator, values) in first_rows.items()
     }
-    tables = (rows for path, layout in layouts.items() for rows in _read_file(path, schema, layout, encoding))
+    tables = (rows for path, layout in layouts.items() for rows in _read_file(path, schema, layout, options))
     return Spool(schema, tables)
 
 
@@ -101,25 +102,30 @@ class _Fault(Exception):
     """Its arguments are a row of a block, counted from 1, and the rest of a sentence about that row."""
 
 
-def _first_row(path: Path, encoding: str) -> tuple[str, list[str]] | None:
+def _first_row(path: Path, options: TextOptions) -> tuple[str, list[str]] | None:
     """Its separator and its fields, or None if there are no rows."""
-    with open_text(path, encoding) as lines:
-        line = next((line for line in lines if line.strip(_BLANK)), None)
+    with open_text(path, options.encoding) as text:
+        lines = itertools.islice(enumerate(text, 1), options.skip_lines, None)
+        number, line = next((each for each in lines if each[1].strip(_BLANK)), (0, None))
     if line is None:
         return None
-    start = re.match(r'[ "]*[\d-]+[ "]*([|,])', line)
+    start = re.match(r'[ "]*[\d-]+[ "]*([|,;\t])', line)
     if not start or len(line) > csv.field_size_limit():
         raise DataError(
-            f"{path}, row 1: expected no header, starting with a key and then | or a comma, "
-            f"but found {line.strip()[:40]!r}"
+            f"{path}, line {number}: expected no header, but a whole number and a separator, and found "
+            f"{line.strip()[:40]!r}. If the rows start lower, give {option('skip_lines', number)}"
         )
+    if re.match(r" +[^ \d]", line[start.end() :]):  # these could not be told from the spaces in addresses
+        raise DataError(f"{path}, line {number}: dbgen writes no spaces after separators; remove them")
     return start[1], next(csv.reader([line], delimiter=start[1]))
 
 
-def _read_file(path: Path, schema: pa.Schema, layout: _Layout, encoding: str) -> Iterator[pa.Table]:
+def _read_file(path: Path, schema: pa.Schema, layout: _Layout, options: TextOptions) -> Iterator[pa.Table]:
     rows_before = 0
-    with open_text(path, encoding) as text, ThreadPoolExecutor(2) as pool:
-        blocks = iter(lambda: (text.read(_BLOCK_CHARACTERS) + text.readline()).encode(), b"")
+    with open_utf8(path, options.encoding) as text, ThreadPoolExecutor(2) as pool:
+        for _ in range(options.skip_lines or 0):
+            text.readline()
+        blocks = iter(lambda: text.read(_BLOCK_BYTES) + text.readline(), b"")
         parsing = (pool.submit(_read_block, block, schema, layout) for block in blocks)
         for parsed, _ in itertools.pairwise(itertools.chain(parsing, [None])):  # the next is under way
             try:
@@ -135,6 +141,7 @@ def _read_block(block: bytes, schema: pa.Schema, layout: _Layout) -> tuple[pa.Ta
     try:
         parsed = _parse(block, schema, layout, use_threads=True)
     except pa.ArrowInvalid:
+        block.decode()  # if the encoding is the cause, this says so
         # One thread can number the rows, and pass over those of only spaces.
         parsed = _parse(block, schema, layout, use_threads=False)
     if _ROW_END in layout.fields:
@@ -175,7 +182,6 @@ def _parse(block: bytes, schema: pa.Schema, layout: _Layout, use_threads: bool) 
                     delimiter=layout.separator, invalid_row_handler=None if use_threads else judge
                 ),
                 pyarrow.csv.ConvertOptions(
-                    check_utf8=False,
                     column_types=_field_types(schema),
                     null_values=[""],
                     strings_can_be_null=True,

@@ -4,6 +4,7 @@ import pyarrow as pa
 import pytest
 
 from smalti import DataError
+from smalti.engine.storage.delimited.options import TextOptions
 from smalti.engine.storage.files import read_pieces
 from smalti.inputs import open_folder, open_table
 from smalti.ssb_data.generator import generate
@@ -107,6 +108,14 @@ def test_a_bad_row_is_named(tmp_path, tables, spoil, message):
         open_table("lineorder", write(tmp_path / "lineorder.tbl", [*lines, spoil(last)]))
 
 
+@pytest.mark.parametrize("separator", ";\t")
+def test_a_file_saved_by_a_spreadsheet(tmp_path, tables, separator):
+    path = write(tmp_path / "part.tbl", ["Parts\n", *as_lines(tables["part"], separator)])
+    with pytest.raises(DataError, match=r"line 1.*--skip-lines 1"):
+        open_table("part", path)
+    assert rows_of(open_table("part", path, TextOptions(skip_lines=1))) == tables["part"]
+
+
 def test_a_truncated_archive_is_refused(tmp_path, tables):
     path = write(tmp_path / "part.tbl.gz", as_lines(tables["part"]))
     path.write_bytes(path.read_bytes()[:-40])
@@ -118,6 +127,7 @@ def test_a_truncated_archive_is_refused(tmp_path, tables):
     ("files", "line", "message"),
     [
         (["supplier.tbl"], "s_suppkey|s_name|\n", "no header"),
+        (["supplier.tbl"], "1| Supplier#1| street| CHINA    1| CHINA| ASIA| 28|\n", "no spaces after"),
         (["part.tbl"], "\n", "holds no rows"),
         (["sales.tbl"], "1|2|\n", "only the .tbl files of SSB"),
         (["part.tbl.xz"], "", r"\.xz files cannot be read"),

@@ -91,8 +91,20 @@ def _as_number(to: pa.DataType, mark: str, texts: Texts) -> pa.ChunkedArray:
     return (plain.cast(pa.decimal128(38, 0)) if pa.types.is_integer(to) else plain).cast(to)
 
 
+def are_digits(texts: Texts) -> bool:
+    return pc.all(pc.ascii_is_decimal(texts), min_count=0).as_py()
+
+
+def _are_short_integers(texts: Texts) -> bool:
+    if are_digits(texts):  # the commonest case, in a third of a pattern's time
+        lengths = pc.binary_length(texts)
+        is_code = pc.and_(pc.starts_with(texts, "0"), pc.not_equal(texts, "0"))
+        return (pc.max(lengths).as_py() or 0) <= 18 and not pc.any(is_code).as_py()
+    return pc.all(matches(texts, r"0|-?[1-9]\d{0,17}"), min_count=0).as_py()
+
+
 def _numbers(column: Column) -> list[Reading]:
-    if _all_match(column, r"0|-?[1-9]\d{0,17}"):
+    if all(map(_are_short_integers, column())):
         return [Reading(pa.int64(), lambda texts: texts.cast(pa.int64()))]
     marks = [mark for mark in ".," if _all_match(column, _number_pattern(mark))]
     if not marks or _all_match(column, r"\+[\d ]{7,}|\d{3} \d{3}( \d{3})+"):  # telephone numbers

@@ -17,11 +17,12 @@ import pyarrow.csv
 
 from smalti.engine.storage.delimited.options import option
 from smalti.engine.storage.delimited.shape import Record, Shape
+from smalti.engine.storage.delimited.text import open_utf8
 from smalti.engine.storage.source import Source
 from smalti.engine.storage.spool import Spool
 from smalti.errors import DataError
 
-BLOCK_CHARACTERS = 2**24
+BLOCK_BYTES = 2**24
 _BATCH_ROWS = 2**14
 _LONGEST_QUOTED_LINES = 10_000
 _TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.I)
@@ -65,26 +66,30 @@ def without(values: pa.ChunkedArray, nulls: list[str]) -> pa.ChunkedArray:
 
 
 def _regular_tables(shape: Shape) -> Iterator[pa.Table]:
-    quote = shape.options.quote
-    if shape.spaced or shape.options.skip_footer:
+    quote = shape.options.quote.encode()
+    if shape.spaced or shape.options.skip_footer or shape.line_end == "\r":
         raise _Irregular
-    with shape.open_at_rows() as text:
-        while block := text.read(BLOCK_CHARACTERS) + text.readline():
-            lines, quotes = [block], block.count(quote) if quote else 0
+    with open_utf8(shape.path, shape.options.encoding) as text:
+        for _ in range(shape.lines_above_rows):
+            if b"\r" in text.readline().removesuffix(b"\r\n"):  # it was counted as several lines
+                raise _Irregular
+        while block := text.read(BLOCK_BYTES) + text.readline():
+            lines, quotes = [block], block.count(quote) if quote and quote in block else 0
             while quotes % 2:  # the block ends inside a quoted field
                 lines.append(text.readline())
                 quotes += lines[-1].count(quote)
                 if not lines[-1] or len(lines) > _LONGEST_QUOTED_LINES:
                     raise _Irregular
-            block = "".join(lines)
-            table = _parse(shape, block.replace("\r\n", "\n") if shape.crlf and quotes else block, quotes > 0)
-            yield _without_empty_rows(table)
+            block = b"".join(lines)
+            if quotes and shape.line_end == "\r\n":
+                block = block.replace(b"\r\n", b"\n")
+            yield _without_empty_rows(_parse(shape, block, quotes > 0))
 
 
-def _parse(shape: Shape, block: str, has_quotes: bool) -> pa.Table:
+def _parse(shape: Shape, block: bytes, has_quotes: bool) -> pa.Table:
     try:
         return pyarrow.csv.read_csv(
-            pa.py_buffer(block.encode()),
+            pa.py_buffer(block),
             pyarrow.csv.ReadOptions(column_names=shape.names, block_size=2**21),
             pyarrow.csv.ParseOptions(
                 delimiter=shape.separator,
@@ -92,7 +97,7 @@ def _parse(shape: Shape, block: str, has_quotes: bool) -> pa.Table:
                 newlines_in_values=has_quotes,
             ),
             pyarrow.csv.ConvertOptions(
-                check_utf8=False, column_types=_schema(shape), null_values=[""], strings_can_be_null=True
+                column_types=_schema(shape), null_values=[""], strings_can_be_null=True
             ),
         )
     except pa.ArrowInvalid as error:
@@ -110,7 +115,7 @@ def _without_empty_rows(table: pa.Table) -> pa.Table:
 
 def _mended_tables(shape: Shape) -> Iterator[pa.Table]:
     def cell(text: str) -> str | None:
-        return (text.replace("\r\n", "\n") if shape.crlf else text) or None
+        return (text.replace("\r\n", "\n") if shape.line_end == "\r\n" else text) or None
 
     rows = _mended_rows(shape)
     while batch := list(itertools.islice(rows, _BATCH_ROWS)):

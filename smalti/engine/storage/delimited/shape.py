@@ -1,7 +1,6 @@
 """Finds the table in a text file: its separator, what stands above it, and its column names."""
 
 import csv
-import io
 import itertools
 import re
 from collections import Counter
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from smalti.engine.storage.delimited.options import TextOptions, option
-from smalti.engine.storage.files import data_errors, open_unpacked
+from smalti.engine.storage.delimited.text import open_text, wrong_encoding
 from smalti.errors import DataError
 
 Record = tuple[int, list[str]]  # the line on which a row starts, and its fields
@@ -29,7 +28,7 @@ class Shape:
     options: TextOptions
     separator: str
     spaced: bool  # a space follows each separator
-    crlf: bool
+    line_end: str
     lines_above_rows: int
     names: list[str]
     unnamed: frozenset[str]  # the names that were made up
@@ -58,29 +57,6 @@ class Shape:
                 ) from error
 
 
-@contextmanager
-def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
-    def opened(errors: str) -> TextIO:
-        codec = "utf-8-sig" if re.fullmatch("utf[-_]?8", encoding, re.I) else encoding
-        return io.TextIOWrapper(open_unpacked(path), codec, errors, newline="")
-
-    with data_errors(f"read {path}"):
-        try:
-            with opened("strict") as text:
-                yield text
-        except UnicodeDecodeError as error:
-            with opened("replace") as text:
-                line = next((number for number, line in enumerate(text, 1) if "\ufffd" in line), 1)
-            raise _wrong_encoding(path, line, encoding) from error
-
-
-def _wrong_encoding(path: Path, line: int, encoding: str) -> DataError:
-    return DataError(
-        f"{path}, line {line} is not {encoding} text: name the file's encoding, "
-        f"such as {option('encoding', 'cp1252')} or utf-16"
-    )
-
-
 def _reader(lines: Iterable[str], separator: str, options: TextOptions, **more: Any) -> Any:
     csv.field_size_limit(max(csv.field_size_limit(), 2**26))
     quoting = {"quotechar": options.quote} if options.quote else {"quoting": csv.QUOTE_NONE}
@@ -92,7 +68,7 @@ def find_shape(path: Path, options: TextOptions) -> Shape:
     with open_text(path, options.encoding) as text:
         lines = list(itertools.islice(text, above, above + _SAMPLE_LINES))
     if lines and "\0" in lines[0]:
-        raise _wrong_encoding(path, above + 1, options.encoding)
+        raise wrong_encoding(path, above + 1, options.encoding)
     separator = options.separator
     if lines and (declared := re.fullmatch(r'"?sep=([\t -~])"?\s*', lines[0], re.I)):  # Excel's convention
         separator, lines, above = separator or declared[1], lines[1:], above + 1
@@ -115,7 +91,7 @@ def find_shape(path: Path, options: TextOptions) -> Shape:
         options,
         separator,
         spaced=_is_spaced(lines[start], separator),
-        crlf=lines[end - 1].endswith("\r\n"),
+        line_end=lines[end - 1][len(lines[end - 1].rstrip("\r\n")) :],
         lines_above_rows=above + (start if options.header is False else end),
         names=names,
         unnamed=frozenset(name for name, cell in zip(names, given, strict=True) if not cell),

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from smalti.engine.storage.delimited.options import TextOptions, named_type, option
-from smalti.engine.storage.delimited.readings import Reading, Texts, matches, readings
+from smalti.engine.storage.delimited.readings import Reading, Texts, are_digits, matches, readings
 from smalti.engine.storage.delimited.rows import read_rows, without
 from smalti.engine.storage.delimited.shape import find_shape
 from smalti.engine.storage.parts import Part, Parts
@@ -24,6 +24,10 @@ _PROBE_ROWS = 100
 _NUMBER = r"-?(?:0|[1-9]\d*)(?:[.,]\d{3})*(?:[.,]\d+)?"
 _AMOUNT = rf"\(?-?[$€£¥]? ?{_NUMBER}(?: ?[%€$£]| [A-Za-z]{{1,3}})?[-)]?"
 _DAY = r"\d{1,4}[-/]\d\d?[-/]\d{1,4}(?:[ T].*)?|\d\d?\.\d\d?\.\d{4}"
+
+
+def _trimmed(texts: Texts) -> Texts:
+    return without(pc.utf8_trim_whitespace(texts), _MISSING)
 
 
 class DelimitedSource(Source):
@@ -56,7 +60,8 @@ class DelimitedSource(Source):
         return reading.convert(self._values(column, piece)) if reading else self._texts.read(column, piece)
 
     def _values(self, name: str, piece: int, rows: int | None = None) -> Texts:
-        return without(pc.utf8_trim_whitespace(self._texts.read(name, piece)[:rows]), _MISSING)
+        texts = self._texts.read(name, piece)[:rows]
+        return texts if are_digits(texts[:_PROBE_ROWS]) and are_digits(texts) else _trimmed(texts)
 
     def _pieces(self, name: str) -> Iterator[Texts]:
         if self.piece_rows and self.piece_rows[0] > _PROBE_ROWS:
