@@ -88,6 +88,17 @@ def test_bench_operators(monkeypatch):
     assert output_of("bench", "operators", "--size", 4096).split()[-3:] == ["sort", "4,096", "0.500"]
 
 
+def test_bench_loading(monkeypatch):
+    from smalti.queries import bench_loading
+
+    # New processes would take most of the time.
+    monkeypatch.setattr(bench_loading, "_in_new_process", bench_loading._perform)
+    shown = output_of("bench", "loading", "--sf", 0.01, "--repeat", 1, "--devices", "cpu", "--format", "json")
+    steps = {record["step"]: record for record in json.loads(shown)}
+    assert [record["check"] for record in steps.values() if "check" in record] == ["same"] * 5
+    assert steps["import tbl"]["disk_mb"] > 0 and steps["process to q2.1"]["duckdb_s"] > 0
+
+
 def test_tpch_generate(folder):
     output_of("tpch", "generate", "--sf", 0.001, "--out", "tpch", "--format", "arrow")
     assert [path.suffix for path in (folder / "tpch").iterdir()] == [".arrow"] * 8

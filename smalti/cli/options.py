@@ -60,7 +60,7 @@ reading_options = together(
     click.option("--separator", metavar="C", help="CSV: the character between fields, or tab."),
     click.option("--quote", metavar="C", help="CSV: the quote character; '' for none."),
     click.option("--header/--no-header", default=None, help="CSV: whether the first row holds names."),
-    click.option("--skip-lines", type=click.IntRange(0), metavar="N", help="CSV: lines above the table."),
+    click.option("--skip-lines", type=click.IntRange(0), metavar="N", help="Lines above the table."),
     click.option("--skip-footer", type=click.IntRange(0), metavar="N", help="CSV: rows below the table."),
     click.option("--ragged", type=click.Choice(["pad", "skip"]), help="CSV: for rows of the wrong length."),
     click.option("--trim", is_flag=True, help="CSV: remove spaces around text."),
