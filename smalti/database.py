@@ -126,8 +126,15 @@ class Database:
     def append(self, name: str, source: object, **reading: Any) -> None:
         """Add rows to a table. They must have its columns, in any order."""
         table = self._session.table(name)
-        rows = _open_named(name, source, reading, table.schema)
-        (self._saved.append if self._saved else self._session.append_rows)(name, rows)
+        self.append_sources({name: _open_named(name, source, reading, table.schema)})
+
+    def append_sources(self, sources: Mapping[str, Source]) -> None:
+        """Add rows that are open already. A saved database takes all or none."""
+        if self._saved:
+            self._saved.append_all(sources)
+        else:
+            for name, rows in sources.items():
+                self._session.append_rows(name, rows)
 
     def drop(self, name: str) -> None:
         (self._saved.drop if self._saved else self._session.drop_table)(name)

@@ -28,6 +28,8 @@ from smalti.engine.storage.parts import Part, Parts, partition_of
 from smalti.engine.storage.source import ArrowSource, Source
 from smalti.engine.storage.spool import spool_stream
 from smalti.errors import DataError
+from smalti.saved import is_database
+from smalti.saved.table import saved_sources
 from smalti.ssb_data import dbgen
 
 
@@ -97,6 +99,8 @@ def open_folder(folder: str | os.PathLike[str], options: TextOptions = _DEFAULTS
 
 def _open_folder(folder: Path, options: TextOptions) -> dict[str, Source]:
     with data_errors(f"read the folder {folder}"):
+        if is_database(folder):
+            return saved_sources(folder)
         entries = _visible(folder)
         if any(entry.is_dir() and partition_of(entry.name) for entry in entries):
             name = folder.resolve().name
@@ -176,6 +180,8 @@ def _find_parts(path: Path) -> tuple[list[Path], Path]:
     """A table's files, and the folder below which `key=value` is a partition."""
     if path.is_file():
         return [path], path.parent
+    if is_database(path):
+        raise DataError(f"{path} is a saved database, not one table: give it to connect or load_folder")
     if path.is_dir():
         root, matches = path, [path]
     elif path.exists():
@@ -208,7 +214,10 @@ def _visible(folder: Path) -> list[Path]:
 
 
 def _files_under(entry: Path) -> list[Path]:
-    return [file for inner in _visible(entry) for file in _files_under(inner)] if entry.is_dir() else [entry]
+    if not entry.is_dir():
+        return [entry]
+    # `smalti import . db` leaves a database among its sources.
+    return [] if is_database(entry) else [file for inner in _visible(entry) for file in _files_under(inner)]
 
 
 def _format_by_name(file: Path) -> Format | None:

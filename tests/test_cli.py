@@ -157,6 +157,25 @@ def test_import_and_append(folder):
     assert smalti("sql", TOTAL, "--data", "gone").exit_code == 1 and not (folder / "gone").exists()
 
 
+def test_a_database_among_its_sources_can_be_refreshed_copied_and_dropped(folder):
+    output_of("import", ".", "db")
+    assert output_of("import", ".", "db") == "t: 3 rows saved in db, in place of 3\n"
+    output_of("import", "db", "copy", "--cluster-by", "n")
+    assert smalti("sql", TOTAL, "--data", "copy", "--out", "copy/smalti-manifest.json").exit_code == 1
+    assert smalti("drop", "copy", "t", "gone").exit_code == 1
+    assert output_of("sql", TOTAL, "--data", "copy", "--format", "csv") == '"total"\n5\n'
+    output_of("drop", "copy", "T")
+    assert "(0 rows)" in output_of("sql", ".tables", "--data", "copy")
+
+
+def test_an_append_to_several_tables_is_all_or_none(folder):
+    (folder / "u.csv").write_text("m\n1\n")
+    output_of("import", ".", "db")
+    (folder / "u.csv").write_text("other\n1\n")
+    assert smalti("import", ".", "db", "--append").exit_code == 1
+    assert output_of("sql", TOTAL, "--data", "db", "--format", "csv") == '"total"\n5\n'
+
+
 def test_a_clustered_run_says_so():
     shown = output_of("ssb", "run", "q1.1", "--sf", 0.01, "--cluster", "--verify")
     assert "lineorder is clustered by d_year, s_region" in shown and "1 of 1 answers are the same" in shown

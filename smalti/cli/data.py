@@ -1,4 +1,4 @@
-"""The commands for a user's own data: `smalti sql`, `explain` and `import`."""
+"""The commands for a user's own data: `smalti sql`, `explain`, `import` and `drop`."""
 
 import io
 import os
@@ -98,6 +98,7 @@ def sql(
         raise click.UsageError("--out needs a query")
     text = "" if is_typing else _read_query(query, file)
     from smalti.display.results import save_result
+    from smalti.saved import is_database
     from smalti.shell.commands import Shell
     from smalti.shell.statements import split_statements
 
@@ -106,6 +107,8 @@ def sql(
         raise click.UsageError("the query is empty")
     if out and len(statements) > 1:
         raise click.UsageError(f"--out takes one query, not {len(statements)}")
+    if out and is_database(Path(os.path.realpath(out)).parent):
+        raise Error(f"cannot write {out}: its folder is a saved database")
     with _database(data, options) as (database, bars):
         shown = (40 if is_typing else 1000) if max_rows is None else max_rows
         shell = Shell(database, bars, output_format or "table", shown, is_typing, raw_text)
@@ -203,14 +206,28 @@ def import_data(
 
     sources = {} if append else read()  # first, so that a bad file creates nothing
     with bars, Database(open_session(**options, progress=bars), path) as saved:
+        before = {name.casefold(): saved.row_count(name) for name in saved.tables}
         if append:
             reading = reading.appending_to(saved.tables.values())
             sources = read()
-            for name in sources:
-                saved.row_count(name)  # which fails for a missing table before any other has changed
-            for name, rows in sources.items():
-                saved.append(name, rows)
+            saved.append_sources(sources)
         else:
             saved.load_sources(sources, cluster_by, references)
     for name, rows in sources.items():
-        say(f"{name}: {counted(sum(rows.piece_rows), 'row')} {'appended' if append else 'saved'} in {path}")
+        done = f"{counted(sum(rows.piece_rows), 'row')} {'appended' if append else 'saved'} in {path}"
+        old = None if append else before.get(name.casefold())
+        say(f"{name}: {done}" + ("" if old is None else f", in place of {old:,}"))
+
+
+@main.command()
+@click.argument("database", type=PATH)
+@click.argument("tables", metavar="TABLE...", nargs=-1, required=True)
+def drop(database: Path, tables: tuple[str, ...]) -> None:
+    """Remove tables from a saved database."""
+    from smalti.database import open_session
+    from smalti.saved import SavedDatabase, is_database
+
+    if not is_database(database):
+        raise Error(f"{database} is not a Smalti database")
+    with closing(open_session("cpu")) as session, closing(SavedDatabase(database, session)) as saved:
+        saved.drop(*tables)

@@ -51,17 +51,23 @@ class SavedDatabase:
                 entries[key] = self._clustered(key, entries)
 
     def append(self, name: str, source: Source) -> None:
-        """The table is written afresh, since new values may change any column's coding."""
-        with self._changing() as entries:
-            key, old = self._find(name)
-            rows = Chained(old.source, Conformed(old.name, old.schema, source))
-            entries[key] = self._write(old.name, rows, old.segment_rows, old.layout)
-            if all(reference.table.casefold() in entries for reference in old.layout.references):
-                entries[key] = self._clustered(key, entries)
+        self.append_all({name: source})
 
-    def drop(self, name: str) -> None:
+    def append_all(self, sources: Mapping[str, Source]) -> None:
+        """All or none. A table is written afresh, since new values may change any column's coding."""
         with self._changing() as entries:
-            del entries[self._find(name)[0]]
+            found = [(*self._find(name), source) for name, source in sources.items()]
+            for key, old, source in found:
+                rows = Chained(old.source, Conformed(old.name, old.schema, source))
+                entries[key] = self._write(old.name, rows, old.segment_rows, old.layout)
+            for key, old, _ in found:
+                if all(reference.table.casefold() in entries for reference in old.layout.references):
+                    entries[key] = self._clustered(key, entries)
+
+    def drop(self, *names: str) -> None:
+        with self._changing() as entries:
+            for key in {self._find(name)[0] for name in names}:
+                del entries[key]
 
     def close(self) -> None:
         """Let writers remove the files of tables that they have replaced."""

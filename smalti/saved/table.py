@@ -15,7 +15,7 @@ from smalti.engine.storage.table import Table
 from smalti.engine.types import from_arrow
 from smalti.saved.column_file import read_packed, read_plain
 from smalti.saved.folder import TABLES, Lease
-from smalti.saved.manifest import TableEntry
+from smalti.saved.manifest import TableEntry, read_manifest
 
 PIECE_ROWS = ArrowSource.PIECE_ROWS
 
@@ -55,6 +55,11 @@ class SavedSource(Source):
             type = from_arrow(self.schema.field(name).type)
             assert type is not None
             return read_packed(self._folder, entry, type, self._entry.rows)
+
+
+def saved_sources(root: Path) -> dict[str, Source]:
+    """A database's tables as rows to load elsewhere."""
+    return {entry.name: SavedSource(root.absolute(), entry) for entry in read_manifest(root)}
 
 
 class SavedTable(Table):
