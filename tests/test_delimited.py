@@ -109,6 +109,8 @@ def test_values(read, texts, values):
         ("v\nx\n".encode("utf-16-le"), "line 1 is not utf-8", {"encoding": "utf-16-le"}, ["x"]),
         ('v,w\n1,"a\nb"\n\n2', "line 5 is cut short.*--ragged pad", {"ragged": "pad"}, [1, 2]),
         ('v,w\n1,a\n2,"b\n3,c\n', "line 3: a quote.*--quote ''", {"quote": ""}, [1, 2, 3]),
+        ('v,w\n1,"a\n2,b\n3,"c\n', "line 2: a quote.*--quote ''", {"quote": ""}, [1, 2, 3]),
+        ('v\n"Weird" Al\n', "line 2: a quote.*--quote ''", {"quote": ""}, ['"Weird" Al']),
         ("v,w\na,1\nTotal,1\n", "last row.*--skip-footer 1", {"skip_footer": 1}, ["a"]),
         ("v,7\n1,2\n", "line 1 looks like data.*--no-header", {"header": True}, [1]),
         ("Who,,Sum\nv,w,x\n1,2,3\n", "line 1 and the next.*--skip-lines 1", {"skip_lines": 1}, [1]),

@@ -4,6 +4,7 @@ pyarrow does it wherever the file is regular. Where it is not, the `csv` module 
 and either names the faulty line or mends it as the options say.
 """
 
+import codecs
 import itertools
 import re
 import warnings
@@ -81,9 +82,20 @@ def _regular_tables(shape: Shape) -> Iterator[pa.Table]:
                 if not lines[-1] or len(lines) > _LONGEST_QUOTED_LINES:
                     raise _Irregular
             block = b"".join(lines)
+            if quotes and not _is_well_quoted(shape, block):
+                raise _Irregular
             if quotes and shape.line_end == "\r\n":
                 block = block.replace(b"\r\n", b"\n")
             yield _without_empty_rows(_parse(shape, block, quotes > 0))
+
+
+def _is_well_quoted(shape: Shape, block: bytes) -> bool:
+    """pyarrow lets a quote close anywhere, so two stray ones would swallow the rows between them."""
+    quote, separator = (f"\\x{ord(each):02x}" for each in (shape.options.quote, shape.separator))
+    ends = rf"{separator}\r\n"
+    field = f"(?:{quote}(?:[^{quote}]|{quote}{quote})*{quote} *|[^{quote}{ends}][^{ends}]*|)"
+    whole = pa.scalar(block.removeprefix(codecs.BOM_UTF8), pa.large_binary())
+    return pc.match_substring_regex(whole, f"^(?:{field}[{ends}])*{field}$").as_py()
 
 
 def _parse(shape: Shape, block: bytes, has_quotes: bool) -> pa.Table:
