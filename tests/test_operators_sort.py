@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import smalti
-from smalti.operators import sort, sort_scratch_bytes
+from smalti.operators import host_sort, sort, sort_scratch_bytes
 from smalti.operators.grid.radix_plan import Plan, choose_digits, choose_top_digits
+from smalti.operators.targets.cpu import cpu_target
 
 SIZES = [0, 1, 2, 31, 1023, 1025, 4096, 4097, 8193, 70_001]
 
@@ -155,3 +156,13 @@ def test_top_digits_follow_the_spread_of_the_keys():
     assert choose_top_digits(plan, sample >> np.uint64(60), 2**28).top_digits == 0
     assert choose_top_digits(plan, np.where(sample % 20, sample, 0), 2**28).top_digits == 2
     assert choose_top_digits(plan, np.tile(sample[:4096], 2), 2**28).top_digits == 0
+
+
+@pytest.mark.parametrize("threads", [1, 3, 8])
+def test_the_cpu_sorts_keys_that_differ_only_in_their_low_bits(threads, monkeypatch):
+    monkeypatch.setattr(host_sort, "cpu_target", lambda: cpu_target(threads))
+    random = np.random.default_rng(1)
+    near = random.integers(0, 2**12, 300_000)
+    two_clusters = near + random.integers(0, 2, len(near)) * 2**62
+    for keys in (np.append(near, [-(2**63), 2**63 - 1]), two_clusters, near.astype(np.int16), near * 1e-300):
+        np.testing.assert_array_equal(host_sort.stable_order(keys), np.argsort(keys, kind="stable"))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from smalti.operators.functions import RAISED, RowWithoutResult
+from smalti.operators.host_sort import sort_in_place, stable_order, take
 from smalti.operators.targets import Kernel
 from smalti.operators.targets.cpu import cpu_target
 from smalti.operators.targets.intrinsics import Pointer, Worker, my_rows
@@ -30,7 +31,7 @@ def _map(function: Callable[[Any], Any], keys: Column, dtype: type) -> Column:
 
 
 def _take(rows: Column, keys: Column, values: Column | None) -> tuple[Column, Column | None]:
-    return keys.take(rows), None if values is None else values.take(rows)
+    return take(keys, rows), None if values is None else take(values, rows)
 
 
 def compact(keys: Column, keeps: Callable[[Any], int], values: Column | None) -> tuple[Column, Column | None]:
@@ -48,7 +49,7 @@ def split(
     narrow_ids = bucket_ids.astype(np.min_scalar_type(buckets - 1), copy=False)
     offsets = np.zeros(buckets + 1, np.int64)
     np.cumsum(np.bincount(narrow_ids, minlength=buckets), out=offsets[1:])
-    return *_take(_stable_order(narrow_ids), keys, values), offsets
+    return *_take(stable_order(narrow_ids), keys, values), offsets
 
 
 def multisplit(
@@ -59,34 +60,20 @@ def multisplit(
 
 def sort(keys: Column, values: Column | None, descending: bool) -> tuple[Column, Column | None]:
     if values is None and keys.dtype.kind != "f":
-        ascending = np.sort(keys, kind="stable" if keys.itemsize == 1 else None)
+        ascending = keys.copy()
+        sort_in_place(ascending)
         return ascending[::-1].copy() if descending else ascending, None
     if values is None and keys.itemsize > 2:
         return _sort_floats(keys, descending), None
-    if descending:
-        return _take(_stable_order(-keys if keys.dtype.kind == "f" else ~keys), keys, values)
-    return _take(_stable_order(keys), keys, values)
+    ascending = keys if not descending else -keys if keys.dtype.kind == "f" else ~keys
+    return _take(stable_order(ascending), keys, values)
 
 
 def _sort_floats(keys: Column, descending: bool) -> Column:
     """NumPy's fastest sort is not stable. That shows only among zeros and NaNs, so those are put back."""
     is_nan = np.isnan(keys)
-    numbers = np.sort(keys[~is_nan])
+    numbers = keys[~is_nan]
+    sort_in_place(numbers)
     ordered = np.concatenate([numbers[::-1] if descending else numbers, keys[is_nan]])
     ordered[ordered == 0] = keys[keys == 0]
     return ordered
-
-
-def _stable_order(keys: Column) -> Column:
-    """Where a key and its row fit one word, sorting the words is several times faster than `argsort`."""
-    row_bits = len(keys).bit_length()
-    if keys.dtype.kind in "iu" and keys.itemsize > 2:
-        least = keys.min()
-        if (int(keys.max()) - int(least)).bit_length() + row_bits <= 64:
-            words = keys.astype(np.uint64) - least.astype(np.uint64)
-            words <<= np.uint64(row_bits)
-            words |= np.arange(len(keys), dtype=np.uint64)
-            words.sort()
-            words &= np.uint64((1 << row_bits) - 1)
-            return words.view(np.int64)
-    return np.argsort(keys, kind="stable")

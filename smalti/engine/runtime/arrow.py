@@ -16,6 +16,8 @@ from smalti.errors import QueryError
 Converter = Callable[[np.ndarray, np.ndarray | None, np.ndarray | slice], pa.Array]
 
 _STRING_BYTES = 2**31 - 1
+_POOLED_ROWS = 2**14
+_WORD = np.dtype(np.int64)
 
 
 def converter(domain: Domain, type: SqlType, large_text: bool = False) -> Converter:
@@ -42,6 +44,13 @@ def _numbers(domain: Domain, type: SqlType) -> Converter:
     return (lambda values, valid, rows: plain(values[::2], valid, rows)) if domain.wide else plain
 
 
+def _pooled(count: int, dtype: np.dtype) -> np.ndarray:
+    """Arrow's pool reuses large blocks, which NumPy would have the system map and clear again."""
+    if count < _POOLED_ROWS:
+        return np.empty(count, dtype)
+    return np.frombuffer(pa.allocate_buffer(count * dtype.itemsize), dtype)
+
+
 def _bits(flags: np.ndarray) -> np.ndarray:
     return np.packbits(flags, bitorder="little")
 
@@ -56,7 +65,9 @@ def _array(
 def _fixed_width(
     type: pa.DataType, dtype: np.dtype, values: np.ndarray, valid: np.ndarray | None, rows: np.ndarray | slice
 ) -> pa.Array:
-    data = values[rows].astype(dtype)
+    wanted = values[rows]
+    data = _pooled(len(wanted), dtype)
+    data[:] = wanted
     return _array(type, data, valid, rows, len(data))
 
 
@@ -67,7 +78,7 @@ def _decimals(
         words = values.reshape(-1, 2)[rows].copy()
     else:
         low = values[rows]
-        words = np.empty((len(low), 2), np.int64)
+        words = _pooled(2 * len(low), _WORD).reshape(-1, 2)
         words[:, 0] = low
         words[:, 1] = low >> 63
     return _array(type, words.ravel(), valid, rows, len(words))

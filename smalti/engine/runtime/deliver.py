@@ -13,7 +13,7 @@ from smalti.engine.devices.device import Device, host_view
 from smalti.engine.devices.spread import Spread, each
 from smalti.engine.plan.expressions import Column
 from smalti.engine.plan.nodes import Aggregate, Compute, Node, Query, Sort, all_nodes
-from smalti.engine.runtime.arrow import converter
+from smalti.engine.runtime.arrow import Converter, converter
 from smalti.engine.runtime.buffers import Buffering
 from smalti.engine.runtime.execute import Executor
 from smalti.engine.runtime.grouping import sums_floats
@@ -21,7 +21,9 @@ from smalti.engine.runtime.ordering import buffer_for_sorting
 from smalti.engine.runtime.run import Run
 from smalti.engine.runtime.sorting import Unsorted, sort_on_devices
 from smalti.operators.targets import Array, address_of
+from smalti.operators.targets.cpu import cpu_target
 
+_CHUNKED_ROWS = 2**18
 _STAGED_BYTES = 2**20  # an array up to this size comes to the host through pinned memory, inside the graph
 
 
@@ -49,7 +51,10 @@ def run_to_last_sort(run: Run, query: Query, outputs: list[Column], for_host: bo
     last = node if isinstance(node, Sort) else Sort(node, ())
     run.repeatable = _counts_repeat(last.input)
     last = replace(last, input=Compute(last.input, definitions))
-    return buffer_for_sorting(run, Executor(run, last).before_sort(last, outputs), last, outputs, for_host)
+    pipeline = Executor(run, last).before_sort(last, outputs)
+    if not query.ordered and not isinstance(node, Sort):
+        pipeline.position = None
+    return buffer_for_sorting(run, pipeline, last, outputs, for_host)
 
 
 def sorted_result(run: Run, unsorted: Unsorted, outputs: list[Column], for_host: bool) -> Relation:
@@ -88,11 +93,27 @@ def _fetch(run: Run, unsorted: Unsorted, outputs: list[Column]) -> Callable[[], 
         host = [fetch() for fetch in fetchers]
         rows = window if not words else (np.lexsort(host[:words]) if words > 1 else host[0].argsort())[window]
         columns = [
-            convert(host[at], host[at + 1] if nullable else None, rows) for convert, at, nullable in readers
+            _converted(convert, host[at], host[at + 1] if nullable else None, rows)
+            for convert, at, nullable in readers
         ]
         return pa.Table.from_arrays(columns, names)
 
     return result
+
+
+def _converted(
+    convert: Converter, values: np.ndarray, valid: np.ndarray | None, rows: np.ndarray | slice
+) -> pa.Array | pa.ChunkedArray:
+    """Many rows are converted in chunks, side by side, unless their types then differ."""
+    if isinstance(rows, slice) and rows.stop - rows.start > _CHUNKED_ROWS:
+        first = rows.start
+        chunks = cpu_target().in_parts(
+            lambda part: convert(values, valid, slice(first + part.start, first + part.stop)),
+            rows.stop - first,
+        )
+        if len({chunk.type for chunk in chunks}) == 1:
+            return pa.chunked_array(chunks)
+    return convert(values, valid, rows)
 
 
 def _fetcher(run: Run, arrays: Spread) -> Callable[[], np.ndarray]:

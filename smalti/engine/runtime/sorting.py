@@ -19,6 +19,7 @@ from smalti.engine.runtime.run import Run
 from smalti.operators import sort
 from smalti.operators.block.keys import destination_by_key_range
 from smalti.operators.block.permute import add_to_rows, number_rows, take_rows
+from smalti.operators.host_sort import stable_order, take
 from smalti.operators.targets import Array
 
 _SORT_BYTES_A_ROW = 64  # keys and row ids: the input, the output and the sort's scratch
@@ -138,6 +139,22 @@ def _sort_ranges(
     return replace(relation, counts=counts, position=None, in_order=True, sequence=sequences)
 
 
+def _sorted_by(device: Device, word: Array, order: Array | None, dtype: np.dtype | type) -> Array:
+    """Some rows, or all in turn, put in the order of a word."""
+    target = device.target
+    if device.kind == "cpu":
+        if order is None:
+            return stable_order(word).astype(dtype, copy=False)
+        return take(order, stable_order(take(word, order)))
+    if order is None:
+        order = target.xp.empty(len(word), dtype)
+        target.launch(number_rows, [len(word), 0, 1, order], len(word))
+        return sort(word, order)[1]
+    keys = target.xp.empty(len(order), word.dtype)
+    target.launch(take_rows, [len(order), word, order, keys], len(order))
+    return sort(keys, order)[1]
+
+
 def sorted_rows(
     device: Device, words: list[Array], count: int, first: int = 0, dtype: np.dtype | type = np.int64
 ) -> Array:
@@ -148,17 +165,12 @@ def sorted_rows(
     ):  # equal keys cannot be split
         order = np.lexsort([device.to_host(word) for word in reversed(words)])[:count]
         return device.upload((order + first).astype(dtype), on_host=True)
+    order = None
     if device.kind == "cpu" and count < rows // 8:
         order = np.flatnonzero(words[0] <= np.partition(words[0], count - 1)[count - 1]).astype(dtype)
-    else:
-        order = target.xp.empty(rows, dtype)
-        target.launch(number_rows, [rows, 0, 1, order], rows)
-    for index, word in enumerate(reversed(words)):  # the sort is stable, so the last word goes first
-        if index or len(order) < rows:
-            keys = target.xp.empty(len(order), word.dtype)
-            target.launch(take_rows, [len(order), word, order, keys], len(order))
-            word = keys
-        order = sort(word, order)[1]
+    for word in reversed(words):  # the sort is stable, so the last word goes first
+        order = _sorted_by(device, word, order, dtype)
+    assert order is not None
     if first:
         target.launch(add_to_rows, [count, first, order], count)
     return order[:count]
