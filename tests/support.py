@@ -18,6 +18,8 @@ CRAMPED = {
     "near_bytes": 0,
     "cached_bytes": 0,
     "shared_rows": 0,
+    "unpack_share": 0.3,
+    "sum_runs": True,
     "replica_words": 64,
     "long_list": 4,
     "reduce_build_rows": 1,

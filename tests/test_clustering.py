@@ -63,6 +63,13 @@ def test_joins_skip_tiles_by_the_dimensions_attributes(device, setup):
     assert share_read(pair, BY_REGION.format("town < 30")) > 0.9
 
 
+def test_runs_of_one_group_are_summed_in_registers(device):
+    pair = clustered("region, shop", device=device, tuning={"sum_runs": True})
+    measures = "count(shop), sum(amount), sum(weight), min(day), max(amount::hugeint * amount)"
+    for key in ("shop", "n % 3", "amount % 5 * 99999999999"):
+        pair.check(f"select {key}, {measures} from sale where n > 10 group by 1")
+
+
 def test_own_columns(device):
     pair = clustered(["day", "amount"], None, device=device)
     assert share_read(pair, "select sum(weight) from sale where day between 20200301 and 20200305") < 0.05

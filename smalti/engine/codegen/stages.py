@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, permutations
-from math import sqrt
+from math import gcd, sqrt
 from operator import mul
 
 from smalti.engine.codegen.tuning import Tuning
@@ -64,7 +64,8 @@ def _any_of(rows: float, live: float) -> float:
 
 def share_read(width: int, live: float, dense: bool) -> float:
     """The share of a column's bytes that is fetched when a share of its rows is live."""
-    return _any_of(_LANES_A_FETCH * (32 if dense else 32 / width + 1), min(1, live))
+    codes_in_a_word = (32 + width - gcd(32, width)) / width
+    return _any_of(_LANES_A_FETCH * (32 if dense else codes_in_a_word), min(1, live))
 
 
 def _miss_cost(stage: Stage, live: float, tuning: Tuning) -> float:

@@ -16,16 +16,34 @@ from smalti.engine.plan.nodes import Scan
 from smalti.engine.storage.packed import PackedColumn, Plane
 from smalti.operators.block.bitmap import probe_bitmap, probe_bitmap_sparse, probe_large_bitmap
 from smalti.operators.block.filter import filter_range, filter_range_sparse
-from smalti.operators.block.load import load_tile, locate_among, prefetch_tile, row_id, unpack, valid_rows
+from smalti.operators.block.load import (
+    load_tile,
+    locate_among,
+    prefetch_tile,
+    row_id,
+    unpack,
+    unpack_all,
+    valid_rows,
+)
 from smalti.operators.block.reduce import may_hold_keys
-from smalti.operators.targets.intrinsics import TILE_ROWS, my_tiles, next_row, share_words, survivors
+from smalti.operators.targets.intrinsics import (
+    TILE_ROWS,
+    my_tiles,
+    next_row,
+    share_words,
+    survivors,
+    tile_rows,
+    tile_scratch,
+)
+
+_MOST_UNPACKED = 12  # tiles; more would crowd the nearest cache, and be slow to compile
 
 
 @dataclass(frozen=True)
 class Form:
     """A scan as one kind of device does it."""
 
-    sections: list[Section]  # the lines that come before the pipeline's own
+    head: Section  # the lines that come before the pipeline's own
     notes: list[str]
     launch_shape: dict[str, int]  # further arguments of `Target.prepare`
     shares: dict[Plane, float]  # of each plane's bytes that the scan reads, estimated
@@ -41,8 +59,7 @@ class TableScan(StoredColumns):
         self.unpruned = self.visited.copy()
         self.rows, self.segments = writer.argument("rows", None), writer.argument("segments", None)
         self.tile_list: tuple[str, str] | None = None  # the parameters for a list of tiles, and its rows
-        self._gathers = Section(depth=2)
-        self._tiles: dict[Plane, str] = {}
+        self._tiles: dict[Plane, tuple[str, Column]] = {}  # those that the row loop reads
         self._passing: dict[Plane, float] = {}
         self.share_left = 1.0  # of the stages' survivors, where the pipeline has got to
         self._checks: list[tuple[str, str]] = []
@@ -63,9 +80,8 @@ class TableScan(StoredColumns):
     def _bits(self, column: Column, plane: Plane) -> str:
         if plane not in self._tiles:
             self._passing[plane] = self.share_left
-            with self._writer.writing(self._gathers):
-                self._tiles[plane] = self._writer.let(f"{column.name}_tile", self._load_tile(column, plane))
-        return self._writer.call(unpack, self._tiles[plane], self._row)
+            self._tiles[plane] = self._writer.fresh(f"{column.name}_tile"), column
+        return self._writer.call(unpack, self._tiles[plane][0], self._row)
 
     def staged(self, column: object) -> PackedColumn | None:
         """The stored column, if stages can test it."""
@@ -100,7 +116,7 @@ class TableScan(StoredColumns):
         stages, dense = arrange(self.stages, tuning)
         shared = choose_shared(stages, shared_limit if large else 0)
         states, words = {stage: stage.state for stage in stages}, 0
-        head, loop = Section(), Section(depth=2)
+        head = Section()
         with writer.writing(head):
             for stage in shared:
                 extent = (
@@ -114,10 +130,9 @@ class TableScan(StoredColumns):
             self._open_tile()
             if large and stages:
                 self._prefetch(stages, tuning)
-            self._run_stages(stages[:dense], stages[dense:], states, [*shared, *stages[:1]], tuning)
-        with writer.writing(loop):
-            writer.enter(f"while {self._cursor}")
-            writer.do(f"{self._row}, {self._cursor} = {writer.call(next_row, self._live, self._cursor)}")
+            if stages:
+                self._run_stages(stages[:dense], stages[dense:], states, [*shared, *stages[:1]], tuning)
+            self._open_row_loop(stages, tuning if large else None)
 
         notes = []
         for index, stage in enumerate(stages):
@@ -130,7 +145,7 @@ class TableScan(StoredColumns):
             for plane, live in self._live_shares(stages).items()
         }
         shape = {"threads": tuning.threads} if tuning.threads else {"shared_bytes": 4 * words}
-        return Form([head, self._gathers, loop], notes, shape, shares)
+        return Form(head, notes, shape, shares)
 
     def _open_tile(self) -> None:
         writer, tile, place = self._writer, self._tile, self._place
@@ -144,7 +159,21 @@ class TableScan(StoredColumns):
         for bounds, summary in self._checks:
             with writer.block(f"if not {writer.call(may_hold_keys, bounds, f'{place}[0]', summary)}"):
                 writer.do("continue")
-        writer.do(f"{self._live} = {writer.call(valid_rows, 'worker', self.rows, tile)}")
+        writer.define(self._live, writer.call(valid_rows, "worker", self.rows, tile))
+
+    def _open_row_loop(self, stages: list[Stage], tuning: Tuning | None) -> None:
+        writer, surviving = self._writer, live_shares(stages)[-1]
+        for number, (plane, (name, column)) in enumerate(self._tiles.items()):
+            tile = self._load_tile(column, plane)
+            much_read = tuning and surviving * self._passing[plane] > tuning.unpack_share
+            if much_read and plane.width < 32 and number < _MOST_UNPACKED:
+                tile = writer.call(unpack_all, tile, self._live, writer.call(tile_scratch))
+            writer.define(name, tile)
+        if stages:
+            writer.enter(f"while {self._cursor}")
+            writer.do(f"{self._row}, {self._cursor} = {writer.call(next_row, self._live, self._cursor)}")
+        else:
+            writer.enter(f"for {self._row} in {writer.call(tile_rows, 'worker', self.rows, self._tile)}")
 
     def _run_stages(
         self,

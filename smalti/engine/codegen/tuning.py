@@ -14,6 +14,7 @@ class Tuning:
     near_bytes: int = 0
     cached_bytes: int = 2**15  # a bitmap up to this size is probed for all rows, live or not
     prefetch_share: float = 1  # a later stage's tile is prefetched if more than this share will be live
+    unpack_share: float = 1  # a tile is unpacked whole if more than this share of its rows will be read
     shared_rows: int = 2**23  # copying bitmaps to shared memory pays from this many rows on
     threads: int = 0  # in a GPU block, if fewer than usual
     link_threads: int = 128  # the same, for a scan that reads the host's memory
@@ -24,6 +25,7 @@ class Tuning:
     bits_a_slot: int = 16  # a bitmap may be this many times as long
     replica_words: int = 2**20  # accumulators are replicated within this many words
     rows_a_replica: int = 2**14  # on a GPU, there is a replica for each so many rows
+    sum_runs: bool = True  # on a clustered table, a run of one group is summed in registers
     long_list: int = 256  # longer lists of a key's matches are shared out among workers
     reduce_build_rows: int = 2**16  # a build side this large may first be cut down by the probe side's keys
 

@@ -52,14 +52,14 @@ class KernelWriter:
         self.section = Section()
         self.arguments: dict[str, Argument] = {}
         self._names = set(_RESERVED)
-        self._functions: dict[str, Callable[..., Any]] = {}
+        self._functions: dict[Callable[..., Any], str] = {}
         self._failures: list[str] = []
         self._guards: list[str] = []
 
     def fresh(self, hint: str) -> str:
         """An unused variable name that resembles any text."""
-        stem = re.sub(r"[^a-z0-9]+", "_", hint.lower()).lstrip("_0123456789")[:32].rstrip("_") or "value"
-        name, number = stem, 1
+        name = stem = _stem(hint)
+        number = 1
         while name in self._names:
             number += 1
             name = f"{stem}_{number}"
@@ -77,11 +77,9 @@ class KernelWriter:
 
     def refer(self, function: Callable[..., Any]) -> str:
         """The name by which the kernel knows a primitive."""
-        name = next((name for name, known in self._functions.items() if known is function), None)
-        if name is None:
-            name = self.fresh(function.__name__)
-            self._functions[name] = function
-        return name
+        if function not in self._functions:
+            self._functions[function] = self.fresh(function.__name__)
+        return self._functions[function]
 
     def call(self, function: Callable[..., Any], *arguments: str | int) -> str:
         return f"{self.refer(function)}({', '.join(map(str, arguments))})"
@@ -95,6 +93,10 @@ class KernelWriter:
         names = tuple(self.fresh(hint) for hint in hints)
         self.section.lines.append((self.section.depth, f"{', '.join(names)} = {code}", names))
         return names
+
+    def define(self, name: str, code: str) -> None:
+        """Like `let`, for a name that was taken earlier."""
+        self.section.lines.append((self.section.depth, f"{name} = {code}", (name,)))
 
     def do(self, statement: str) -> None:
         self.section.lines.append((self.section.depth, statement, ()))
@@ -150,8 +152,13 @@ class KernelWriter:
             arguments["failure"] = None
         name = self.fresh(hint)
         source = "\n".join([f"def {name}({', '.join(['worker', *arguments])}):", *reversed(body)])
-        functions = tuple((name, function) for name, function in self._functions.items() if name in used)
+        functions = tuple((name, function) for function, name in self._functions.items() if name in used)
         return Program(name, source, _define(name, source, functions), arguments, tuple(self._failures))
+
+
+@lru_cache(maxsize=4096)
+def _stem(hint: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "_", hint.lower()).lstrip("_0123456789")[:32].rstrip("_") or "value"
 
 
 @lru_cache(maxsize=4096)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 
 from smalti.engine.plan.code_space import Spans, intersection, matching_codes, share_within
-from smalti.engine.plan.expressions import Call, Column, Expression, Op, columns_in, conjuncts
+from smalti.engine.plan.expressions import Call, Column, Expression, Literal, Op, columns_in, conjuncts
 from smalti.engine.plan.nodes import (
     Aggregate,
     Compute,
@@ -22,9 +22,12 @@ from smalti.engine.plan.nodes import (
 from smalti.engine.plan.predicates import JoinKey, join_keys
 from smalti.engine.storage.packed import PackedColumn
 from smalti.engine.storage.table import Table
+from smalti.engine.types import Kind
 
 _GUESSES = {Op.EQUAL: 0.05, Op.SAME: 0.05, Op.NOT_EQUAL: 0.95, Op.IN: 0.2, Op.LIKE: 0.1, Op.IS_NULL: 0.1}
 _OTHERWISE = 0.4
+_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
+_SECONDS |= {"month": 2_629_746, "quarter": 7_889_238, "year": 31_556_952}
 
 
 class Estimates:
@@ -56,7 +59,7 @@ class Estimates:
     def distinct(self, expression: Expression) -> float:
         """How many values an expression has before any filter."""
         if not isinstance(expression, Column):
-            return prod(self.distinct(column) for column in columns_in(expression))
+            return self._distinct_results(expression)
         if packed := self.packed(expression):
             return packed.distinct
         if expression not in self._distinct:
@@ -65,6 +68,16 @@ class Estimates:
                 2 if node is None else self.rows(node) if value is None else self.distinct(value)
             )
         return min(max(1, self._distinct[expression]), 1e18)
+
+    def _distinct_results(self, expression: Expression) -> float:
+        most = prod(self.distinct(column) for column in columns_in(expression))
+        match expression:
+            case Call(Op.CAST, (argument,)):
+                return self.distinct(argument)
+            case Call(Op.DATE_TRUNC, (Literal(str(part)), moment)) if packed := self.packed(moment):
+                tick = _SECONDS["day"] if moment.type.kind is Kind.DATE else 10**-moment.type.scale
+                return min(most, packed.domain.size * tick / _SECONDS[part] + 2)
+        return most
 
     def in_code_space(self, terms: Iterable[Expression]) -> tuple[dict[Column, Spans], list[Expression]]:
         """The codes that the terms leave of each stored column, and the terms that say more than that."""

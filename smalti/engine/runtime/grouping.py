@@ -1,5 +1,6 @@
 """Aggregates each device's rows, in an array indexed by the packed key or else in a hash table."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from math import prod
@@ -122,22 +123,53 @@ class _Aggregation:
             replica = writer.call(my_replica, "worker", replicas)
             mine = writer.let("my_totals", writer.call(advance, totals, f"{replica} * {replica_stride}"))
             private = writer.let("private", writer.call(replica_is_private, replicas))
-        group = writer.let("group", writer.call(advance, mine, f"{self._slot} * {slot_stride}"))
-        for index, accumulator in enumerate(self._measures.accumulators):
-            writer.do(
-                writer.call(accumulator.update, group, f"{index} * {word_stride}", accumulator.word, private)
-            )
+
+        def update(slot: str, words: list[str]) -> None:
+            group = writer.let("group", writer.call(advance, mine, f"{slot} * {slot_stride}"))
+            for index, (accumulator, word) in enumerate(zip(accumulators, words, strict=True)):
+                writer.do(writer.call(accumulator.update, group, f"{index} * {word_stride}", word, private))
+
+        scan, accumulators = self._pipeline.scan, self._measures.accumulators
+        if scan and scan.table.layout.cluster_by and accumulators and self._run.tuning.sum_runs:
+            self._update_after_each_run(update)
+        else:
+            update(self._slot, [accumulator.word for accumulator in accumulators])
+
+    def _update_after_each_run(self, update: Callable[[str, list[str]], None]) -> None:
+        """A clustered table's neighbouring rows are often of one group, so sum those in registers first."""
+        writer, pipeline = self._writer, self._pipeline
+        current = writer.fresh("current_slot")
+        totals = [writer.fresh(f"my_{accumulator.hint}") for accumulator in self._measures.accumulators]
+
+        def end_run() -> None:
+            with writer.block(f"if {current} >= 0"):
+                update(current, totals)
+
+        with writer.block(f"if {self._slot} != {current}"):
+            end_run()
+            writer.do(f"{current} = {self._slot}")
+            writer.do(f"{' = '.join(totals)} = 0")
+        self._combine_into(totals)
+        with writer.writing(pipeline.setup):
+            writer.do(f"{current} = -1")
+        with writer.writing(pipeline.ending):
+            end_run()
+
+    def _combine_into(self, totals: list[str]) -> None:
+        writer = self._writer
+        for total, accumulator in zip(totals, self._measures.accumulators, strict=True):
+            writer.do(f"{total} = {writer.call(accumulator.combine, total, accumulator.word)}")
+            with writer.writing(self._pipeline.setup):
+                writer.do(f"{total} = 0")
 
     def _update_in_registers(self) -> None:
-        writer, pipeline = self._writer, self._pipeline
-        if not self._measures.accumulators:
+        writer, accumulators = self._writer, self._measures.accumulators
+        if not accumulators:
             writer.do("pass")
-        for index, accumulator in enumerate(self._measures.accumulators):
-            total = writer.fresh(f"my_{accumulator.hint}")
-            writer.do(f"{total} = {writer.call(accumulator.combine, total, accumulator.word)}")
-            with writer.writing(pipeline.setup):
-                writer.do(f"{total} = 0")
-            with writer.writing(pipeline.ending):
+        totals = [writer.fresh(f"my_{accumulator.hint}") for accumulator in accumulators]
+        self._combine_into(totals)
+        with writer.writing(self._pipeline.ending):
+            for index, (accumulator, total) in enumerate(zip(accumulators, totals, strict=True)):
                 functions = writer.refer(accumulator.combine), writer.refer(accumulator.update)
                 writer.do(writer.call(reduce_into, self._layout_names[0], index, total, *functions))
 

@@ -78,12 +78,7 @@ class Launcher:
                 device.target.shared_bytes,
                 max(pipeline.counts) * (self._pruner.share if self._pruner else 1),
             )
-        sections = [
-            pipeline.setup,
-            *(form.sections if form else [pipeline.head]),
-            pipeline.body,
-            pipeline.ending,
-        ]
+        sections = [pipeline.setup, form.head if form else pipeline.head, pipeline.body, pipeline.ending]
         program = pipeline.writer.render(f"{purpose}_{pipeline.name}", sections)
         if len(program.arguments) > _MOST_ARGUMENTS:
             needed = f"{len(program.arguments):,} columns and constants"

@@ -18,9 +18,11 @@ from smalti.operators.targets.intrinsics import (
     advance,
     funnel_shift,
     load_if,
+    narrow_lanes,
     pointer_to,
     prefetch_lines,
     select_lanes,
+    unrolled,
 )
 
 Place = tuple[Any, Any]  # a segment, and a tile within it
@@ -77,10 +79,28 @@ def item_at_top(tile: Tile, lane: int, item: int) -> Any:
 def unpack(tile: Tile, row: int) -> Any:
     """The code of one of a tile's rows, as an int64."""
     words, width = tile
+    if width == 32:  # said outright, so that a loop over rows can be vectorised
+        return np.int64(words[row])
     start = np.uint32(row >> 5) * width
     place = advance(words, np.uint32(start & ~31 | row & 31))
     high = load_if((start & 31) + width > 32, place, LANES)
     return np.int64(np.uint32(funnel_shift(place[0], high, start) & ((1 << width) - 1)))
+
+
+def _store_code(item: int, stored: Any, state: tuple[Tile, int, Pointer]) -> Any:
+    tile, lane, codes = state
+    codes[item * LANES + lane] = item_bits(tile, lane, item) & ((1 << tile[1]) - 1)
+    return stored
+
+
+def _store_lane(lane: int, mask: int, state: tuple[Tile, Pointer]) -> Any:
+    return unrolled(32, _store_code, np.uint32(mask), (state[0], lane, state[1]))
+
+
+def unpack_all(tile: Tile, live: Selection, codes: Pointer) -> Tile:
+    """The same tile at 32 bits a code, in `tile_scratch`. That pays if many of its rows will be read."""
+    narrow_lanes(live, _store_lane, (tile, codes))
+    return codes, 32
 
 
 def gather(column: Pointer, width: int, segment_tiles: int, row_id: int) -> Any:

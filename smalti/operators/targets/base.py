@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -38,10 +39,15 @@ def signature_of(arguments: Sequence[Argument]) -> Signature:
 
 def _type_name(argument: Argument) -> str:
     if isinstance(argument, np.generic):
-        return argument.dtype.name
+        return _dtype_name(argument.dtype)
     if isinstance(argument, int | float):
         return "int64" if isinstance(argument, int) else "float64"
-    return f"{argument.dtype.name}*"
+    return f"{_dtype_name(argument.dtype)}*"
+
+
+@lru_cache
+def _dtype_name(dtype: np.dtype) -> str:
+    return dtype.name  # which NumPy is slow to work out
 
 
 class Target(ABC):

@@ -82,6 +82,10 @@ def my_tiles(worker: Worker, rows: int) -> range:
     return my_rows(worker, (rows + TILE_ROWS - 1) // TILE_ROWS)
 
 
+def tile_rows(worker: Worker, rows: int, tile: int) -> range:
+    return range(min(TILE_ROWS, rows - tile * TILE_ROWS))
+
+
 def my_replica(worker: Worker, replicas: int) -> int:
     return worker[THREAD] if replicas > 1 else 0
 

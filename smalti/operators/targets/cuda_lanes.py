@@ -118,6 +118,15 @@ def my_tiles(worker: Worker, rows: int) -> range:
     return range(np.int32(_warp() >> worker), np.int32(tiles), np.int32(warps))
 
 
+def tile_rows(worker: Worker, rows: int, tile: int) -> range:
+    cuda.syncwarp(0xFFFFFFFF)
+    count = TILE_ROWS >> worker
+    first = (_warp() & ((1 << worker) - 1)) * count
+    return range(
+        np.int32(first + _lane()), np.int32(min(first + count, rows - tile * TILE_ROWS)), np.int32(LANES)
+    )
+
+
 def my_replica(worker: Worker, replicas: int) -> int:
     return (cuda.blockIdx.x * LANES + _lane()) & (replicas - 1)
 

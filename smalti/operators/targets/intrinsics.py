@@ -46,6 +46,11 @@ def prefetch_lines(words: Pointer, count: Number) -> None:
 
 
 @per_target
+def tile_scratch() -> Pointer:
+    """A uint32 for each row of a tile, in this worker's own memory. Call it in the kernel itself."""
+
+
+@per_target
 def share_words(words: Pointer, count: Number, offset: int) -> Pointer:
     """Words that will be read at random, in the fastest memory: `offset` words into the GPU's shared memory.
 
@@ -154,6 +159,11 @@ def keep_in_step(row: int, rows: int) -> None:
 @per_target
 def my_tiles(worker: Worker, rows: int) -> Iterable[int]:
     """The tiles of a table of `rows` rows that this worker has a part in."""
+
+
+@per_target
+def tile_rows(worker: Worker, rows: int, tile: int) -> Iterable[int]:
+    """This worker's rows of a tile, for a scan that needs no selection."""
 
 
 @per_target

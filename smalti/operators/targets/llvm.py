@@ -10,6 +10,8 @@ from numba.core import cgutils
 from numba.core.errors import RequireLiteralValue
 from numba.extending import intrinsic
 
+from smalti.operators.targets.intrinsics import TILE_ROWS
+
 I32, I64 = ir.IntType(32), ir.IntType(64)
 Lowering = tuple[Any, Callable[..., Any]]  # a signature, and the function that emits its code
 
@@ -54,6 +56,16 @@ def advance(typing: Any, pointer: Any, count: Any) -> Lowering:
     return pointer(pointer, types.int64), lambda context, builder, _, values: builder.gep(
         values[0], values[1:]
     )
+
+
+@intrinsic
+def tile_scratch(typing: Any) -> Lowering:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        words = cgutils.alloca_once(builder, I32, size=TILE_ROWS)
+        words.align = 64
+        return words
+
+    return types.CPointer(types.uint32)(), emit
 
 
 def _atomic(operation: str) -> Any:

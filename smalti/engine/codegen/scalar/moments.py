@@ -1,6 +1,9 @@
 """Functions of dates and timestamps. Their bounds are tight, since groups over them become dense arrays."""
 
 from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
 
 from smalti.engine.codegen.scalar.arithmetic import Rounding, add, as_result, divide, times
 from smalti.engine.codegen.scalar.values import constant, define, literal_of, require, restrict, retyped
@@ -14,6 +17,7 @@ from smalti.operators.scalar import calendar
 DayFunction = Callable[..., int]
 
 SECONDS_A_DAY = 86_400
+_MOST_TABLED_DAYS = 2**14
 _SECONDS = {"day": SECONDS_A_DAY, "hour": 3600, "minute": 60, "second": 1}
 _CLOCK_CYCLES = {"hour": 24, "minute": 60, "second": 60}
 _YEARS: dict[str, DayFunction] = {"year": calendar.year_of, "isoyear": calendar.iso_year_of}
@@ -43,14 +47,26 @@ def day_of(writer: KernelWriter, moment: Value) -> Value:
     return divide(writer, moment, ticks_a_day(moment.domain.type), Rounding.DOWN)
 
 
+@lru_cache(256)
+def _for_each_day(function: DayFunction, first: int, last: int) -> np.ndarray:
+    return np.asarray(function(np.arange(first, last + 1)), np.int32)
+
+
+def _call(writer: KernelWriter, hint: str, function: DayFunction, day: Value, *others: Value) -> str:
+    """Over a few years, looking a result up is quicker than the calendar's divisions."""
+    first, last = day.domain.low, day.domain.high
+    if others or day.domain.size > _MOST_TABLED_DAYS or max(-first, last) > 2**30:
+        return writer.call(function, *(each.code for each in (day, *others)))
+    table = writer.table(f"{hint}_by_day", _for_each_day(function, first, last))
+    return f"np.int64({table}[{day.code} - {writer.argument('first_day', first)}])"
+
+
 def _monotone(writer: KernelWriter, hint: str, function: DayFunction, *values: Value) -> Value:
     low, high = (
         function(*(each.domain.low for each in values)),
         function(*(each.domain.high for each in values)),
     )
-    return define(
-        writer, hint, writer.call(function, *(each.code for each in values)), Domain(BIGINT, low, high)
-    )
+    return define(writer, hint, _call(writer, hint, function, *values), Domain(BIGINT, low, high))
 
 
 def _modulo(writer: KernelWriter, hint: str, value: Value, cycle: int) -> Value:
@@ -84,7 +100,7 @@ def _part(writer: KernelWriter, name: str, moment: Value) -> Value:
     function, low, high = _CYCLES[name]
     if day.domain.size == 1:
         low = high = function(day.domain.low)
-    return define(writer, name, writer.call(function, day.code), Domain(BIGINT, low, high))
+    return define(writer, name, _call(writer, name, function, day), Domain(BIGINT, low, high))
 
 
 def _extract(writer: KernelWriter, call: Call, part: Value, moment: Value) -> Value:
