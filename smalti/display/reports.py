@@ -21,6 +21,7 @@ _PACKAGES = "numba numba-cuda cupy-cuda12x cupy-cuda13x numpy pyarrow sqlglot du
 _TIMES: dict[str, tuple[str, Callable[[QueryRun], float | None]]] = {
     "cold_ms": ("cold ms", lambda run: run.timing.cold_ms),
     "warm_ms": ("warm ms", lambda run: run.timing.warm_ms),
+    "floor_ms": ("floor ms", lambda run: run.floor_ms),
     "duckdb_cold_ms": ("DuckDB cold", lambda run: run.duckdb.cold_ms if run.duckdb else None),
     "duckdb_warm_ms": ("DuckDB warm", lambda run: run.duckdb.warm_ms if run.duckdb else None),
     "crystal_opt_quoted_ms": ("Crystal-Opt", lambda run: run.quoted_crystal_opt_ms),
@@ -128,6 +129,9 @@ def _notes(report: Report) -> list[str]:
     ]
     if any(run.duckdb or run.quoted_crystal_opt_ms for run in runs):
         notes[-1] += " A ratio is the time to its left over our warm time."
+    if report.bytes_a_second:
+        rate = f"{report.bytes_a_second / 1e9:,.0f} GB/s"
+        notes.append(f"The floor is the column bytes that a plan touches, at the {rate} measured for a copy.")
     if any(run.quoted_crystal_opt_ms for run in runs):
         notes.append(
             "Crystal-Opt's times are quoted from another run on an H100 80GB HBM3, and count kernels only."

@@ -20,6 +20,7 @@ from smalti.errors import QueryError
 from smalti.layouts import choose_layouts
 from smalti.operators.targets.cpu import cpu_target
 from smalti.queries import reference
+from smalti.queries.bandwidth import copy_bandwidth
 from smalti.queries.reference import Outcome, Verdict
 from smalti.queries.suites import fit_queries, generated_data, read_queries
 from smalti.ssb_data.schema import CLUSTER_ORDER
@@ -57,6 +58,8 @@ class QueryRun:
     answer: pa.Table
     timing: Timing
     kernels_compiled: int
+    bytes_read: int  # of stored columns, estimated
+    floor_ms: float | None = None  # the time of those bytes alone
     verdict: Verdict | None = None
     duckdb: Timing | None = None
     quoted_crystal_opt_ms: float | None = None
@@ -81,6 +84,7 @@ class Report:
     clustered_by: dict[str, list[str]]  # for each table whose rows are not in the order that they came in
     resident_bytes: int = 0
     reserved_bytes: int = 0
+    bytes_a_second: float | None = None  # the device's memory bandwidth
     queries: dict[str, QueryRun] = field(default_factory=dict)
     duckdb: DuckDbSetup | None = None
 
@@ -108,6 +112,8 @@ def run_suite(settings: Settings, progress: Progress) -> Report:
             queries = fit_queries(settings.suite, queries, tables)
             report = _load(session, settings, tables, queries, open_seconds)
             _run_queries(session, report, queries, progress)
+            if settings.compare_speed:
+                _add_floors(session, report)
             if settings.verify:
                 _run_duckdb(report, tables, queries, progress)
     _quote_crystal_opt(report)
@@ -155,10 +161,20 @@ def _run_queries(session: Session, report: Report, queries: dict[str, str], prog
     for name, query in _each(queries, "running queries", progress):
         with _blaming(name, QueryError):
             (answer, result), timing = time_runs(partial(ask, query), report.settings.repeat)
-        report.queries[name] = QueryRun(answer, timing, result.stats.kernels_compiled)
+        bytes_read = sum(pipeline.bytes_read for pipeline in result.stats.pipelines)
+        report.queries[name] = QueryRun(answer, timing, result.stats.kernels_compiled, bytes_read)
     memory = session.memory().values()
     report.resident_bytes = sum(use.cached for use in memory)
     report.reserved_bytes = sum(use.cache_reserved + use.working_reserved for use in memory)
+
+
+def _add_floors(session: Session, report: Report) -> None:
+    device, *others = session.devices
+    if others or report.settings.connection.get("cache_size") is not None:
+        return  # other links count too
+    report.bytes_a_second = copy_bandwidth(device)
+    for run in report.queries.values():
+        run.floor_ms = run.bytes_read / report.bytes_a_second * 1000
 
 
 def _run_duckdb(

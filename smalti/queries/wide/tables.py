@@ -1,12 +1,16 @@
 """The tables of the wide benchmark: `event`, and an `account` for every ten events."""
 
+from collections.abc import Sequence
 from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_WORDS = ["amber", "basalt", "cobalt", "dune", "ember", "fjord", "garnet", "heath", "indigo", "jasper", "kelp", "lichen", "marble", "nickel"]
+_WORDS = (
+    *("amber", "basalt", "cobalt", "dune", "ember", "fjord", "garnet"),
+    *("heath", "indigo", "jasper", "kelp", "lichen", "marble", "nickel"),
+)
 _KINDS = ["view", "click", "search", "cart", "buy", "return", "rate", "share"]
 _FIRST_SECOND = 1_600_000_000
 _SECONDS = 4 * 365 * 86400
@@ -24,7 +28,7 @@ def scattered_ids(count: int) -> np.ndarray:
 def make_tables(rows: int) -> dict[str, pa.Table]:
     random, accounts = np.random.default_rng(0), max(1, rows // 10)
 
-    def draw(words: list[str], count: int) -> pa.Array:
+    def draw(words: Sequence[str], count: int) -> pa.Array:
         return pa.array(words).take(random.integers(0, len(words), count))
 
     def phrases(count: int, numbers: np.ndarray) -> pa.Array:
