@@ -165,12 +165,11 @@ def sorted_rows(
     ):  # equal keys cannot be split
         order = np.lexsort([device.to_host(word) for word in reversed(words)])[:count]
         return device.upload((order + first).astype(dtype), on_host=True)
-    order = None
+    order: Array = None
     if device.kind == "cpu" and count < rows // 8:
         order = np.flatnonzero(words[0] <= np.partition(words[0], count - 1)[count - 1]).astype(dtype)
     for word in reversed(words):  # the sort is stable, so the last word goes first
         order = _sorted_by(device, word, order, dtype)
-    assert order is not None
     if first:
         target.launch(add_to_rows, [count, first, order], count)
     return order[:count]
