@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 
 import pyarrow as pa
 
+from smalti.distributed.connecting import open_cluster_session
 from smalti.engine.caching.policies import CachePolicy
 from smalti.engine.devices.choice import Size
 from smalti.engine.result import MemoryUse, Result
@@ -34,17 +35,23 @@ def connect(
     join_strategy: str = "auto",
     working_memory: Size = None,
     segment_rows: int = 2**20,
+    client: Any = None,
 ) -> "Database":
     """The database saved at `path`, which is created if it is missing, or else an empty one in memory.
 
-    `cache_size` and `working_memory` are budgets for each device.
+    `cache_size` and `working_memory` are budgets for each device. With a `dask.distributed.Client`, the
+    tables are read and queried by its workers, and the other options are for each of them.
     """
     budgets: dict[str, Any] = {"cache_size": cache_size, "working_memory": working_memory}
-    choices = {"cache_policy": cache_policy, "join_strategy": join_strategy, "segment_rows": segment_rows}
-    return Database(open_session(devices, **budgets, **choices), path)
+    choices: dict[str, Any] = {"cache_policy": cache_policy, "join_strategy": join_strategy}
+    return Database(open_session(devices, client, segment_rows=segment_rows, **budgets, **choices), path)
 
 
-def open_session(devices: str = "auto", **options: Any) -> Session:
+def open_session(
+    devices: str = "auto", client: Any = None, scheduler: str | None = None, **options: Any
+) -> Session:
+    if client is not None or scheduler is not None:
+        return open_cluster_session(client, scheduler, devices, **options)
     session = Session(devices, **options)
     if devices == "auto" and (advice := missing_extra()):
         warnings.warn(f"running on the CPU: {advice}", stacklevel=3)

@@ -13,6 +13,7 @@ from smalti.engine.caching.policies import CachePolicy
 from smalti.engine.devices.choice import Size, describe, open_devices
 from smalti.engine.devices.device import HOST_BYTES
 from smalti.engine.plan.estimates import Estimates
+from smalti.engine.plan.nodes import Query
 from smalti.engine.result import MemoryUse, Result
 from smalti.engine.runtime.cluster_order import cluster_order
 from smalti.engine.runtime.deliver import deliver
@@ -57,7 +58,7 @@ class Session:
         if join_strategy not in STRATEGIES:
             raise Error(f"join_strategy must be one of {', '.join(STRATEGIES)}, not {join_strategy!r}")
         self.devices = open_devices(devices, cache_size, working_memory)
-        self.description = describe(self.devices)
+        self.device_kind, self.description = self.devices[0].kind, describe(self.devices)
         self.placement = Placement(self.devices, cache_policy)
         self.tables: dict[str, Table] = {}
         self._targets = list({id(device.target): device.target for device in self.devices}.values())
@@ -207,13 +208,16 @@ class Session:
             return None, run
 
         answer, run = self._exclusively(trace)
-        lines = [f"device: {self.description}"]
+        return "\n".join([f"device: {self.description}", *self._explanation(run, answer, kernel)])
+
+    def _explanation(self, run: Run, answer: Answer | None, kernel: bool) -> list[str]:
+        lines = []
         for number, report in enumerate(run.reports, 1):
             parts = [part for part in run.parts if part.report is report]
             measured = [describe_part(answer.measurements.of_part(part)) for part in parts] if answer else []
             lines += [f"{number}. {report.title}", *(f"     {note}" for note in report.notes + measured)]
             lines += ["", report.source, ""] if kernel and report.source else []
-        return "\n".join(lines)
+        return lines
 
     def close(self) -> None:
         with self._lock:
@@ -228,19 +232,18 @@ class Session:
         return sum([target.kernels_compiled for target in self._targets])
 
     def _plan(self, text: str, parameters: Parameters) -> Prepared:
-        if not isinstance(text, str):
-            raise QueryError(f"a query must be a str, not {type(text).__name__}")
-        key = text if parameters is None else (text, _identity(parameters))
+        def prepare() -> Prepared:
+            return self._prepared(checked_bind(text, parameters, self.tables), self.tables)
+
+        return self._kept(plan_key(text, parameters), prepare)
+
+    def _prepared(self, query: Query, tables: Mapping[str, Table]) -> Prepared:
+        return Prepared(query, tables, self.devices, self.placement, self._join_strategy)
+
+    def _kept(self, key: object, prepare: Callable[[], Prepared]) -> Prepared:
         plan = self._plans.get(key)
         if plan is None:
-            _check_unicode(text, parameters)
-            plan = self._plans[key] = Prepared(
-                bind(text, parameters, self.tables),
-                self.tables,
-                self.devices,
-                self.placement,
-                self._join_strategy,
-            )
+            plan = self._plans[key] = prepare()
             if len(self._plans) > _KEPT_PLANS:
                 self._plans.popitem(last=False)
                 self._forget_unused_tables()
@@ -295,6 +298,17 @@ class Session:
     def _free_devices(self) -> None:
         self.placement.empty_caches()
         self._free_working_memory()
+
+
+def plan_key(text: str, parameters: Parameters) -> object:
+    if not isinstance(text, str):
+        raise QueryError(f"a query must be a str, not {type(text).__name__}")
+    return text if parameters is None else (text, _identity(parameters))
+
+
+def checked_bind(text: str, parameters: Parameters, tables: Mapping[str, Table]) -> Query:
+    _check_unicode(text, parameters)
+    return bind(text, parameters, tables)
 
 
 def _check_unicode(text: str, parameters: Parameters) -> None:

@@ -26,7 +26,7 @@ class SavedSource(Source):
     def __init__(self, root: Path, entry: TableEntry) -> None:
         self.schema = entry.schema
         self.piece_rows = [min(PIECE_ROWS, entry.rows - start) for start in range(0, entry.rows, PIECE_ROWS)]
-        self._entry = entry
+        self.root, self.entry = root, entry
         self._folder = root / TABLES / entry.folder
         self._mapped: dict[str, PackedColumn | pa.ChunkedArray] = {}
         self.lease = Lease(self._folder)
@@ -48,13 +48,13 @@ class SavedSource(Source):
         return stored.slice(start, rows)
 
     def _map(self, name: str) -> PackedColumn | pa.ChunkedArray:
-        entry = self._entry.columns[self.schema.get_field_index(name)]
+        entry = self.entry.columns[self.schema.get_field_index(name)]
         with data_errors(f"read {self._folder / entry.file}"):
             if entry.packing is None:
                 return read_plain(self._folder, entry)
             type = from_arrow(self.schema.field(name).type)
             assert type is not None
-            return read_packed(self._folder, entry, type, self._entry.rows)
+            return read_packed(self._folder, entry, type, self.entry.rows)
 
 
 def saved_sources(root: Path) -> dict[str, Source]:

@@ -126,6 +126,7 @@ Node = Scan | OneRow | Filter | Compute | Join | Aggregate | Sort | UnionAll | S
 class Query:
     root: Node
     outputs: tuple[tuple[str, Expression], ...]  # the result's columns, over the root's
+    ordered: bool = True  # whether rows that no Sort orders keep the order of their table
 
 
 def inputs_of(node: Node) -> tuple[Node, ...]:

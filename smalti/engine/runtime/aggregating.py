@@ -30,7 +30,7 @@ def aggregate(
     passes = max(run.passes(node), _passes_for_speed(run, pipeline, grouping)) if identifying else 1
     many_groups = 2 * grouping.distinct > pipeline.expected_rows > run.tuning.gather_rows
     spread = pipeline.devices_with_rows > 1
-    if passes > 1 or (spread and (many_groups or any(map(_counts_distinct, grouping.measures.values())))):
+    if passes > 1 or (spread and (many_groups or any(map(counts_distinct, grouping.measures.values())))):
         pipeline, grouping = _as_columns(pipeline, grouping)
         return _regroup(run, pipeline, grouping, node, passes, free_inputs)
     with run.splittable(node if identifying else None):
@@ -39,7 +39,7 @@ def aggregate(
         )
     if groups.devices_with_rows <= 1:
         return groups
-    merging = {column: Measure(_merged_by(measure), column) for column, measure in grouping.measures.items()}
+    merging = {column: Measure(merged_by(measure), column) for column, measure in grouping.measures.items()}
     grouping = replace(grouping, keys={column: column for column in grouping.keys}, measures=merging)
     return _regroup(run, groups, grouping, node, 1, free_inputs)
 
@@ -59,11 +59,11 @@ def _passes_for_speed(run: Run, pipeline: Pipeline, grouping: Grouping) -> int:
     return passes if hashed else 1
 
 
-def _counts_distinct(measure: Measure) -> bool:
+def counts_distinct(measure: Measure) -> bool:
     return measure.distinct and measure.reduction in (Reduction.COUNT, Reduction.SUM)
 
 
-def _merged_by(measure: Measure) -> Reduction:
+def merged_by(measure: Measure) -> Reduction:
     return Reduction.SUM if measure.reduction is Reduction.COUNT else measure.reduction
 
 

@@ -15,7 +15,7 @@ class Chained(Source):
 
     def __init__(self, first: Source, second: Source) -> None:
         self.schema = first.schema
-        self._pieces = [*_pieces_of(first), *_pieces_of(second)]
+        self._pieces = [*pieces_of(first), *pieces_of(second)]
         self.piece_rows = [source.piece_rows[piece] for source, piece in self._pieces]
 
     def read(self, column: str, piece: int) -> pa.Array | pa.ChunkedArray:
@@ -23,7 +23,7 @@ class Chained(Source):
         return source.read(column, own)
 
 
-def _pieces_of(source: Source) -> list[tuple[Source, int]]:
+def pieces_of(source: Source) -> list[tuple[Source, int]]:
     return (
         source._pieces
         if isinstance(source, Chained)

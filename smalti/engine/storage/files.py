@@ -82,7 +82,7 @@ class File(ABC):
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         with data_errors(f"read {path}"):
-            self._version = self._current_version()
+            self.version = self._current_version()
             self._read_layout()
         check_column_names(self.schema, path)
 
@@ -91,7 +91,7 @@ class File(ABC):
             try:
                 values = self._read_column(column, chunks)
             finally:
-                if self._current_version() != self._version:
+                if self._current_version() != self.version:
                     raise DataError(f"{self.path} has changed since it was loaded: load it again")
             values.validate(full=True)  # kernels trust offsets and dictionary codes
         if len(values) != sum(self.chunk_rows[chunk] for chunk in chunks):

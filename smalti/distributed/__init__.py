@@ -1,0 +1,1 @@
+"""Runs queries on the workers of a Dask cluster."""

@@ -1,0 +1,44 @@
+"""Opens a session on a cluster. Dask is imported only then."""
+
+from typing import Any
+
+from smalti.engine.session import Session
+from smalti.errors import DeviceError, Error
+
+_CONNECT_SECONDS = 10
+
+
+def require_dask() -> None:
+    try:
+        import distributed  # noqa: F401
+    except ImportError:
+        raise Error('Dask is not installed: in the Smalti folder, run `pip install ".[cluster]"`') from None
+
+
+def open_cluster_session(client: Any, scheduler: str | None, devices: str, **options: Any) -> Session:
+    """Through the caller's client, or else through one of its own to the scheduler at an address."""
+    require_dask()
+    from smalti.distributed.session import ClusterSession
+
+    if scheduler is None:
+        return ClusterSession(client, devices, **options)
+    client = connect_to(scheduler)
+    try:
+        return ClusterSession(client, devices, owns_client=True, **options)
+    except BaseException:
+        client.close()
+        raise
+
+
+def connect_to(address: str) -> Any:
+    """A client. For a tls:// address, Dask takes the certificates from its own configuration."""
+    require_dask()
+    from distributed import Client
+
+    if not address.strip():  # Dask would start a cluster of its own
+        raise DeviceError("the scheduler's address is empty: write it as tcp://HOST:PORT")
+    try:
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except Exception as error:  # bad addresses and certificates raise all kinds
+        reason = " ".join(str(error).split()) or type(error).__name__
+        raise DeviceError(f"cannot reach the Dask scheduler at {address}: {reason}") from error
