@@ -130,6 +130,8 @@ class Case:
 def _is_telling(expected, may_be_empty):
     """An error in a value is not: whether a row that overflows is reached at all depends on the plan."""
     if isinstance(expected, Exception):
+        if "TIME ZONE" in str(expected) and "TIMESTAMP_NS" in str(expected):
+            return False  # Smalti accepts these together, as docs/sql.md says
         return isinstance(expected, duckdb.BinderException | duckdb.ParserException)
     if expected.num_rows > _MOST_RESULT_ROWS:
         return False
