@@ -12,6 +12,7 @@ from smalti.cli.options import (
     connection_options,
     devices_option,
     repeat_option,
+    scheduler_option,
     together,
 )
 from smalti.cli.program import main
@@ -25,6 +26,7 @@ _suite_options = together(
     click.option("--sf", type=SCALE, metavar="N", help="Generate data at this scale factor.  [default: 1]"),
     click.option("--data", type=PATH, help="Read this folder or saved database instead."),
     connection_options,
+    scheduler_option,
     repeat_option,
     _report_format,
 )
@@ -37,7 +39,7 @@ def _run_suite(sf: float | None, output_format: str, answer_rows: int | None, **
     from smalti.display.terminal import ProgressBars
     from smalti.queries.runner import Settings, run_suite
 
-    connection = {name: settings.pop(name) for name in CONNECTION_NAMES}
+    connection = {name: settings.pop(name) for name in (*CONNECTION_NAMES, "scheduler")}
     with ProgressBars() as progress:
         report = run_suite(Settings(scale_factor=sf or 1, connection=connection, **settings), progress)
     print_report(report, output_format, answer_rows)
@@ -185,3 +187,35 @@ def wide(output_format: str, **options: Any) -> None:
     print_records(records, output_format)
     if wrong := [each["case"] for each in records if each["check"] == "different"]:
         raise Error(f"answers differ from DuckDB's: {', '.join(wrong)}")
+
+
+@bench.command("cluster")
+@click.argument("names", nargs=-1, metavar="[QUERY]...")
+@click.option("--sf", type=SCALE, metavar="N", default=1, help="The scale factor of SSB.")
+@click.option(
+    "--measure",
+    "measures",
+    type=click.Choice(["overhead", "scaling", "bytes"]),
+    multiple=True,
+    default=("overhead", "scaling", "bytes"),
+    help="Repeatable.",
+)
+@connection_options
+@repeat_option
+@_report_format
+def dask_cluster(
+    names: tuple[str, ...],
+    sf: float,
+    measures: tuple[str, ...],
+    repeat: int,
+    output_format: str,
+    **connection: Any,
+) -> None:
+    """Start Dask workers on this machine, and measure what they add to SSB, gain and send."""
+    from smalti.display.reports import print_records
+    from smalti.display.terminal import ProgressBars
+    from smalti.queries import bench_cluster
+
+    with ProgressBars() as progress:
+        records = bench_cluster.run(measures, sf, names, repeat, connection, progress)
+    print_records(records, output_format)

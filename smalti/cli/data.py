@@ -15,6 +15,7 @@ from smalti.cli.options import (
     connection_options,
     pairs,
     reading_options,
+    scheduler_option,
     take_reading_options,
     together,
 )
@@ -38,6 +39,7 @@ _query_options = together(
         help="A folder, file, glob or saved database. Repeatable.",
     ),
     connection_options,
+    scheduler_option,
     reading_options,
 )
 

@@ -42,6 +42,9 @@ connection_options = together(
         "--working-memory", metavar="SIZE", help="For each device's hash tables, buffers and sorts."
     ),
 )
+scheduler_option = click.option(
+    "--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers, each with these devices."
+)
 CONNECTION_NAMES = ("devices", "cache_size", "cache_policy", "join_strategy", "working_memory")
 repeat_option = click.option(
     "--repeat", type=click.IntRange(1), default=5, help="Timed runs after the first."

@@ -35,12 +35,15 @@ from smalti.engine.runtime.strategies import BROADCAST, REPLICATE, SHUFFLE
 @dataclass(frozen=True)
 class Limits:
     whole_rows: int = 2**16  # a table of up to this many rows is not worth sharing out
-    # A joined table is read whole by every worker if their shares of the other side are this much larger.
+    # Every worker reads the whole of a joined table if its share of the other side is this much larger,
     whole_ratio: int = 4
+    dimension_rows: int = 2**20  # or if the table has at most this many rows, and half as many as that side
     gather_rows: int = 2**16  # up to this many rows from each worker may all go to one place
 
     def rows_read_whole(self, beside: int, shares: int) -> float:
-        return max(self.whole_rows, beside / (self.whole_ratio * shares))
+        return max(
+            self.whole_rows, beside / (self.whole_ratio * shares), min(self.dimension_rows, beside / 2)
+        )
 
 
 class Cutter:

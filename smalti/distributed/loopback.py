@@ -78,6 +78,8 @@ class LoopbackCluster:
     ) -> subprocess.Popen[bytes]:
         command = [sys.executable, "-m", f"distributed.cli.dask_{role}", *_LOOPBACK, *options]
         path = Path(self._folder.name, f"{len(self._processes)}.log")
+        # They must find the packages that this process does, from another working directory.
+        found_in = [*filter(None, [environment.get("PYTHONPATH")]), *map(os.path.abspath, sys.path)]
         with path.open("wb") as log:
             process = subprocess.Popen(
                 command,
@@ -85,7 +87,7 @@ class LoopbackCluster:
                 stdout=log,
                 stderr=log,
                 cwd=self._folder.name,
-                env={**os.environ, **environment},
+                env={**os.environ, **environment, "PYTHONPATH": os.pathsep.join(found_in)},
             )
         self._processes[process] = path
         return process

@@ -43,7 +43,7 @@ class Work(NamedTuple):
 
 @cache
 def version() -> str:
-    return metadata.version("smalti")
+    return next((each.version for each in metadata.distributions(name="smalti")), "as a source tree")
 
 
 @contextmanager

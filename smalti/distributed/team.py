@@ -172,9 +172,11 @@ class Team:
         for who, theirs in others.items():
             for package, parts in _CHECKED.items():
                 own, other = (each["packages"].get(package) for each in (found["client"], theirs))
-                if other is None or own.split(".")[:parts] != other.split(".")[:parts]:
-                    has = f"{package} {other}" if other else f"no {package}"
-                    raise DeviceError(f"{who} has {has}, but the client has {own}: install the same on all")
+                if str(own).split(".")[:parts] != str(other).split(".")[:parts]:
+                    has = f"{package} {other}" if other else f"no {package} installed"
+                    raise DeviceError(
+                        f"{who} has {has}, but the client has {own or 'none'}: install the same on all"
+                    )
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:

@@ -141,7 +141,7 @@ def _load(
     session.load_columns(list(queries.values()))
     return Report(
         settings,
-        session.devices[0].kind,
+        session.device_kind,
         session.description,
         host=f"{cpu_target().name}, {cpu_target().threads} threads",
         table_rows={name: sum(source.piece_rows) for name, source in tables.items()},
