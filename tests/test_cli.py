@@ -91,7 +91,8 @@ def test_bench_operators(monkeypatch):
 def test_bench_loading(monkeypatch):
     from smalti.queries import bench_loading
 
-    # New processes would take most of the time.
+    # New processes, and compiling the other queries, would take most of the time.
+    monkeypatch.setattr(bench_loading, "read_queries", lambda suite: read_queries(suite, ["q2.1"]))
     monkeypatch.setattr(bench_loading, "_in_new_process", bench_loading._perform)
     shown = output_of("bench", "loading", "--sf", 0.01, "--repeat", 1, "--devices", "cpu", "--format", "json")
     steps = {record["step"]: record for record in json.loads(shown)}
