@@ -1,9 +1,14 @@
+import signal
+
 import pytest
 
 from smalti.operators.targets.cpu import cpu_target
 from smalti.operators.targets.discovery import cuda_target, gpu_count
 
 DEVICES = ["cpu", "gpu"] if gpu_count() else ["cpu"]
+
+# A shell's background job ignores Ctrl-C, which some tests press.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", params=DEVICES)

@@ -16,6 +16,7 @@ from smalti.operators.targets.intrinsics import LANES
 
 # Every card can use such host memory, and at the host's own address.
 _PORTABLE_AND_MAPPED = 3
+_OUT_OF_MEMORY = 2
 _PEER_ACCESS_ALREADY_ENABLED = 704
 
 _registered: set[int] = set()
@@ -56,6 +57,8 @@ class _Active:
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self._stream.__exit__(kind, error, trace)
         self._runtime.setDevice(self._before)
+        if getattr(error, "status", None) == _OUT_OF_MEMORY:  # as in loading or launching a kernel
+            raise MemoryError(str(error)) from error
 
 
 class GpuDevice(Device):
