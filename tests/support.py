@@ -18,7 +18,6 @@ CRAMPED = {
     "near_bytes": 0,
     "cached_bytes": 0,
     "shared_rows": 0,
-    "unpack_share": 0.3,
     "sum_runs": True,
     "replica_words": 64,
     "long_list": 4,
@@ -29,6 +28,7 @@ CRAMPED = {
     "gather_rows": 16,
     "hybrid_bytes": 0,
     "cpu_patience": float("inf"),
+    "repeating_texts": 1,
 }
 
 
@@ -49,6 +49,8 @@ class Pair:
         self.session = Session(device, segment_rows, **options)
         for each in self.session.devices:
             each.tuning = replace(each.tuning, **((CRAMPED if cramped else {}) | (tuning or {})))
+            if cramped and each.kind == "cpu":
+                each.tuning = replace(each.tuning, unpack_share=0.3)
             for arena in each.arenas if each.kind == "cpu" else ():
                 arena.allocate = _poisoning(arena.allocate)
         self.session.add_tables({name: ArrowSource(table) for name, table in tables.items()})

@@ -6,6 +6,7 @@ import pytest
 import shop
 from support import Pair
 
+from smalti.engine.runtime import slices
 from smalti.errors import QueryError
 
 
@@ -40,3 +41,24 @@ def test_booleans_mix_only_with_integers(pair, item):
         pair.duckdb.sql(f"select {item} from sale")
     with pytest.raises(QueryError, match="without a CAST"):
         pair.rows(f"select {item} from sale")
+
+
+@pytest.mark.parametrize(
+    ("query", "replayed"),
+    [
+        ("select colour, stddev(weight) from sale group by all", True),
+        ("select count(*) from sale where weight > (select avg(weight) + 0.01 from sale)", False),
+        ("select distinct w > 50 from (select sum(weight) + 0.01 as w from sale group by item)", False),
+    ],
+)
+def test_a_float_sum_that_chooses_rows_is_never_replayed(pair, query, replayed):
+    pair.check(query)
+    assert (pair.session._plans[query].replay is not None) == replayed
+
+
+def test_rare_slices_outgrow_the_table_that_a_sample_sized(device, monkeypatch):
+    monkeypatch.setattr(slices, "_SAMPLED_TEXTS", 16)
+    texts = [f"{n if n % 5 else 0:05} {n}" if n % 9 else None for n in range(20_000)]
+    pair = Pair(device, {"t": pa.table({"text": texts})}, tuning={"repeating_texts": 1})
+    pair.check("select left(text, 5), count(*) from t group by all")
+    assert "slot" in pair.session.explain("select left(text, 5) from t")

@@ -28,7 +28,7 @@ from smalti.engine.plan.nodes import (
     rows_scanned,
 )
 from smalti.engine.plan.predicates import join_keys
-from smalti.engine.runtime.grouping import sums_floats
+from smalti.engine.plan.repeating import sums_floats
 from smalti.engine.runtime.strategies import BROADCAST, REPLICATE, SHUFFLE
 
 

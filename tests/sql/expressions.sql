@@ -62,3 +62,7 @@ select id, shipped + units, shipped - 30, shipped - date '2020-02-29', shipped +
   date_add(shipped, interval 1 year), date_diff('month', shipped, paid), date_diff('hour', paid, shipped),
   make_date(2020, store % 12 + 1, 28), shipped < paid, shipped >= '2021-03-04'
 from sale where id < 400;
+-- slices that repeat
+select left(note, 2), right(note, 3), substring(note, -9, 1), upper(left(note, 1)), count(*) from sale group by all;
+-- slices that seldom repeat, in order
+select id, substring(note, 3, 5), right(note, 0), case when units > 9 then left(note, 6) end from sale where cents % 3 > 0;

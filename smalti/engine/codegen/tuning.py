@@ -32,6 +32,7 @@ class Tuning:
     # Results
     spare_rows: int = 2**12  # a buffer's room beyond the estimate
     host_sort_rows: int = 2**11  # a result up to this size is sorted after its copy to the host
+    repeating_texts: float = 0.25  # up to this share of distinct slices, the host gets each only once
     prefix_rows: int = 2**18  # LIMIT looks at this many rows of a table first
 
     # Devices and passes

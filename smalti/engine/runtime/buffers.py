@@ -51,14 +51,18 @@ class Buffering:
         self.launcher = Launcher(run, pipeline, "collect" if for_host else "buffer")
 
     def fill(
-        self, bound: Arguments | None = None, rows: Spread | None = None, share: float | None = None
+        self,
+        bound: Arguments | None = None,
+        rows: Spread | None = None,
+        share: float | None = None,
+        replayed: Arguments | None = None,
     ) -> Relation:
         """Run on the source's first `rows`, of which about `share` get through; again if more do."""
         run, pipeline, bound = self._run, self._pipeline, dict(bound or {})
         counts = rows = rows or self.launcher.rows
         if pipeline.complete:
             fields = self._allocate(rows, bound)
-            self.launcher.launch(bound, rows=rows)
+            self.launcher.launch(bound, replayed, rows)
         else:
             share = pipeline.expected_rows / max(1, pipeline.source_rows) if share is None else share
             spare = run.tuning.spare_rows
@@ -67,10 +71,10 @@ class Buffering:
                 rows,
             )
             undo = run.checkpoint()
-            counts, fields = self._append(rows, room, share, bound)
+            counts, fields = self._append(rows, room, share, bound, replayed)
             if any(count > limit for count, limit in zip(counts, room, strict=True)):
                 undo()
-                counts, fields = self._append(rows, counts, share, bound)
+                counts, fields = self._append(rows, counts, share, bound, replayed)
         keys = tuple(key for key in pipeline.keys if key <= fields.keys())
         relation = Relation(
             counts, fields, pipeline.replicated, self._position, self._in_order, keys=keys
@@ -84,7 +88,7 @@ class Buffering:
         return {column: each.allocate(rows, empty, bound) for column, each in self._writers.items()}
 
     def _append(
-        self, rows: Spread, room: Spread, share: float, bound: Arguments
+        self, rows: Spread, room: Spread, share: float, bound: Arguments, replayed: Arguments | None
     ) -> tuple[Spread, dict[Column, Field]]:
         run = self._run
         allocated = each(lambda device, count: count + STAGING_ROWS * device.threads, run.devices, room)
@@ -96,7 +100,7 @@ class Buffering:
 
         arrays = [array for field in fields.values() for array in field.arrays]
         bound[self._output] = each(describe, counters, room, allocated, *arrays)
-        self.launcher.launch(bound, rows=rows)
+        self.launcher.launch(bound, replayed, rows)
         guess = each(lambda count, limit: [min(limit, count * share + (count > 0))], rows, room)
         return Spread(run.observe(counters, guess)[:, 0].tolist()), fields
 

@@ -12,11 +12,11 @@ from smalti.engine.codegen.pipeline import Pipeline
 from smalti.engine.devices.device import Device, host_view
 from smalti.engine.devices.spread import Spread, each
 from smalti.engine.plan.expressions import Column
-from smalti.engine.plan.nodes import Aggregate, Compute, Node, Query, Sort, all_nodes
+from smalti.engine.plan.nodes import Compute, Query, Sort
+from smalti.engine.plan.repeating import counts_repeat
 from smalti.engine.runtime.arrow import Converter, converter
 from smalti.engine.runtime.buffers import Buffering
 from smalti.engine.runtime.execute import Executor
-from smalti.engine.runtime.grouping import sums_floats
 from smalti.engine.runtime.ordering import buffer_for_sorting
 from smalti.engine.runtime.run import Run
 from smalti.engine.runtime.sorting import Unsorted, sort_on_devices
@@ -24,7 +24,7 @@ from smalti.operators.targets import Array, address_of
 from smalti.operators.targets.cpu import cpu_target
 
 _CHUNKED_ROWS = 2**18
-_STAGED_BYTES = 2**20  # an array up to this size comes to the host through pinned memory, inside the graph
+_STAGED_BYTES = 2**29  # an array up to this size comes to the host through pinned memory, inside the graph
 
 
 def deliver(run: Run, query: Query) -> Callable[[], pa.Table]:
@@ -49,7 +49,7 @@ def run_to_last_sort(run: Run, query: Query, outputs: list[Column], for_host: bo
     while isinstance(node, Compute):
         definitions, node = node.definitions + definitions, node.input
     last = node if isinstance(node, Sort) else Sort(node, ())
-    run.repeatable = _counts_repeat(last.input)
+    run.repeatable = counts_repeat(last.input)
     last = replace(last, input=Compute(last.input, definitions))
     pipeline = Executor(run, last).before_sort(last, outputs)
     if not query.ordered and not isinstance(node, Sort):
@@ -62,22 +62,6 @@ def sorted_result(run: Run, unsorted: Unsorted, outputs: list[Column], for_host:
     if relation.sequence is None:
         return relation
     return Buffering(run, Pipeline.over_relation(relation, "sorted"), outputs, for_host).fill()
-
-
-def _counts_repeat(node: Node) -> bool:
-    """Whether every run sees the same counts. A float sum or a LIMIT may differ, and so may what follows."""
-    while isinstance(node, Compute):
-        node = node.input
-    for part in all_nodes(node):
-        if isinstance(part, Sort) and (part.limit is not None or part.offset):
-            return False
-        if (
-            isinstance(part, Aggregate)
-            and part is not node
-            and any(sums_floats(measure) for _, measure in part.measures)
-        ):
-            return False
-    return True
 
 
 def _fetch(run: Run, unsorted: Unsorted, outputs: list[Column]) -> Callable[[], pa.Table]:

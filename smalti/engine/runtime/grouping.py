@@ -17,10 +17,10 @@ from smalti.engine.devices.spread import Spread, each, sliced
 from smalti.engine.plan.describe import describe
 from smalti.engine.plan.expressions import Column, Expression
 from smalti.engine.plan.nodes import Measure, Reduction
+from smalti.engine.plan.repeating import sums_floats
 from smalti.engine.runtime.hash_index import HashIndex
 from smalti.engine.runtime.launching import Arguments, Launcher
 from smalti.engine.runtime.run import Run
-from smalti.engine.types import Kind
 from smalti.operators.block.aggregate import reduce_into
 from smalti.operators.block.reduce import COMBINES, merge_groups
 from smalti.operators.targets.intrinsics import advance, my_replica, replica_is_private
@@ -42,10 +42,6 @@ class Grouping:
 def group_locally(run: Run, pipeline: Pipeline, grouping: Grouping) -> Pipeline:
     aggregation = _Aggregation(run, pipeline, grouping)
     return aggregation.read_groups(aggregation.accumulate())
-
-
-def sums_floats(measure: Measure) -> bool:
-    return measure.reduction is Reduction.SUM and measure.argument.type.kind is Kind.FLOAT
 
 
 class _Aggregation:

@@ -8,14 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from smalti.engine.codegen.fields import Field, Relation, least_words
+from smalti.engine.codegen.fields import Field, least_words
 from smalti.engine.codegen.pipeline import Pipeline
 from smalti.engine.codegen.scalar import NeedsHost, evaluate_on_host
+from smalti.engine.codegen.value import Value
+from smalti.engine.devices.spread import Spread, each
 from smalti.engine.plan.describe import describe
 from smalti.engine.plan.expressions import Call, Column, Expression, Literal, columns_in, walk
 from smalti.engine.runtime.arrow import converter
 from smalti.engine.runtime.buffers import buffer, resume
 from smalti.engine.runtime.run import Run
+from smalti.engine.runtime.slices import buffer_with_slots, distinct_slices, is_plain_literal
 from smalti.engine.storage.pieces import Piece, as_words, common_numbering, read_pieces
 from smalti.engine.types import INTEGER, Kind
 
@@ -38,12 +41,37 @@ def settle(
 
 def _call_on_host(run: Run, pipeline: Pipeline, call: Call, keep: list[Column]) -> Pipeline:
     pipeline = settle(run, pipeline, call.arguments, keep)
-    inputs = {each: Column("argument", each.type) for each in call.arguments if not _is_plain_literal(each)}
+    if distinct := distinct_slices(run, pipeline, call):
+        return _call_on_distinct(run, pipeline, call, keep, distinct)
+    inputs = {each: Column("argument", each.type) for each in call.arguments if not is_plain_literal(each)}
     for argument, column in inputs.items():
         pipeline.define_as(column, pipeline.value(argument))
     relation = buffer(run, pipeline, [*keep, *inputs.values()])
     fields = {argument: relation.fields[column] for argument, column in inputs.items()}
+    field, result = _evaluate(run, call, fields, relation.counts), Column(str(call.op), call.type)
+    resumed = resume(pipeline, replace(relation, fields={**relation.fields, result: field}))
+    resumed.computed[call] = result
+    return resumed
 
+
+def _call_on_distinct(
+    run: Run, pipeline: Pipeline, call: Call, keep: list[Column], distinct: int
+) -> Pipeline:
+    """Only one text for each distinct slice goes to the host. The rows find their results by slot."""
+    relation, slot, examples = buffer_with_slots(run, pipeline, call, keep, distinct)
+    field = _evaluate(run, call, {call.arguments[0]: examples}, each(len, examples.values))
+    resumed, result = resume(pipeline, relation), Column(str(call.op), call.type)
+
+    def read() -> Value:
+        place = resumed.value(slot)
+        return field.read(resumed.writer, result.name, place.code).when(place.valid)
+
+    resumed.define(result, read)
+    resumed.computed[call] = result
+    return resumed
+
+
+def _evaluate(run: Run, call: Call, fields: dict[Expression, Field], counts: Spread) -> Field:
     def evaluate(index: int) -> pa.Array:
         arguments = [
             _fetch(run, fields[each], index, each) if each in fields else _scalar(each)
@@ -53,19 +81,7 @@ def _call_on_host(run: Run, pipeline: Pipeline, call: Call, keep: list[Column]) 
 
     run.report(f"on the host: {describe(call)}")
     run.repeatable &= not run.rounding_varies
-    field = _store(run, relation, call, evaluate)
-    result = Column(str(call.op), call.type)
-    resumed = resume(pipeline, replace(relation, fields={**relation.fields, result: field}))
-    resumed.computed[call] = result
-    return resumed
-
-
-def _is_plain_literal(expression: Expression) -> bool:
-    return (
-        isinstance(expression, Literal)
-        and expression.type.kind in (Kind.TEXT, Kind.INTEGER)
-        and expression.type.bits < 128
-    )
+    return _store(run, counts, call, evaluate)
 
 
 def _scalar(literal: Expression) -> pa.Scalar:
@@ -82,13 +98,13 @@ def _fetch(run: Run, field: Field, index: int, argument: Expression) -> pa.Array
     )
 
 
-def _store(run: Run, relation: Relation, call: Call, evaluate: Callable[[int], pa.Array]) -> Field:
-    busy = [index for index, count in enumerate(relation.counts) if count and not run.dry]
+def _store(run: Run, counts: Spread, call: Call, evaluate: Callable[[int], pa.Array]) -> Field:
+    busy = [index for index, count in enumerate(counts) if count and not run.dry]
     run.synchronise()
     pieces, domain = common_numbering(
         [read_pieces(evaluate(index), call.type)[0] for index in busy], call.type
     )
-    field, dictionary = Field.allocate(domain, relation.counts, run.empty_buffer), domain.dictionary
+    field, dictionary = Field.allocate(domain, counts, run.empty_buffer), domain.dictionary
 
     def upload(pieces: list[Piece]) -> None:
         for index, piece in zip(busy, pieces, strict=True):

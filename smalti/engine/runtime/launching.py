@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -142,7 +143,6 @@ class Launcher:
         failures = self._shares[0].program.failures
         if failures:
             bound = {**bound, "failure": run.zeros(1)}
-            run.repeatable &= not run.rounding_varies
         tiles: Sequence[np.ndarray | None] = [None] * len(rows)
         work = each(lambda count: int(count * self.pipeline.work_a_row), rows)
         if scan := self.pipeline.scan:
@@ -171,8 +171,11 @@ class Launcher:
             )
 
         run.measured_step(parts, steps(bound), True, steps(bound | replayed) if replayed else None)
-        if failures and (failure := run.observe(bound["failure"], [0]).max()):
-            raise QueryError(failures[failure - 1])
+        if failures:
+            check = partial(_raise_failure, run, bound["failure"], failures)
+            check()
+            if run.rounding_varies:  # otherwise a replay, with the same values, cannot fail
+                run.barrier(replayed=check)
 
     def _part(self, index: int, rows: int, tiles: np.ndarray | None) -> Part:
         run, pipeline, share = self._run, self.pipeline, self._shares[index]
@@ -226,6 +229,11 @@ class Launcher:
         ]
         shape = share.form.launch_shape if share.form else {}
         return device.target.prepare(share.program.kernel, arguments, work, **shape)
+
+
+def _raise_failure(run: Run, flags: Spread, messages: Sequence[str]) -> None:
+    if failure := run.observe(flags, [0]).max():
+        raise QueryError(messages[failure - 1])
 
 
 def _nothing() -> None:

@@ -74,6 +74,7 @@ def _leading_rows(run: Run, buffering: Buffering, wanted: int) -> Relation:
 
 def _rows_within_bar(run: Run, buffering: Buffering, bar: str, first_word: Column, wanted: int) -> Relation:
     """The rows that do not sort after the last one wanted from a prefix of the table."""
+    run.repeatable &= not run.rounding_varies
     leading = _leading_rows(run, buffering, wanted)
     if max(leading.counts) < wanted:
         return leading

@@ -75,6 +75,7 @@ def _windows(relation: Relation, unsorted: Unsorted) -> tuple[Spread, Spread]:
 def _split_by_range(
     run: Run, relation: Relation, words: list[Column], passes: int
 ) -> tuple[Relation, Spread]:
+    run.repeatable &= not run.rounding_varies
     parts, pipeline = passes * len(run.devices), Pipeline.over_relation(relation)
     sample = _sample(run, relation, words)
     splitters = sample[np.lexsort(sample.T[::-1])][np.arange(1, parts + 1) * len(sample) // parts - 1]
@@ -163,8 +164,8 @@ def sorted_rows(
     if (
         device.kind == "gpu" and rows * _SORT_BYTES_A_ROW > 2 * device.sort_bytes
     ):  # equal keys cannot be split
-        order = np.lexsort([device.to_host(word) for word in reversed(words)])[:count]
-        return device.upload((order + first).astype(dtype), on_host=True)
+        on_host = np.lexsort([device.to_host(word) for word in reversed(words)])[:count]
+        return device.upload((on_host + first).astype(dtype), on_host=True)
     order: Array = None
     if device.kind == "cpu" and count < rows // 8:
         order = np.flatnonzero(words[0] <= np.partition(words[0], count - 1)[count - 1]).astype(dtype)

@@ -70,6 +70,13 @@ def first_bytes(count: int) -> Any:
     return ~np.uint64(0) >> np.uint64(64 - 8 * min(count, 8))
 
 
+def key_word(text: Text, number: int) -> Any:
+    """Bytes `7 * number` and on, seven at most, under their count. Equal words make equal texts."""
+    count = max(0, min(7, text[1] - 7 * number))
+    word = np.int64(word_at(text, min(7 * number, text[1])))
+    return word & (1 << 8 * count) - 1 | count << 56
+
+
 def _first_difference(a: Text, b: Text, length: int) -> Any:
     """The order of the first `length` bytes: negative, zero or positive."""
     index, order = 0, np.int64(0)
