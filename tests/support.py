@@ -18,6 +18,7 @@ CRAMPED = {
     "near_bytes": 0,
     "cached_bytes": 0,
     "shared_rows": 0,
+    "exact_width_rows": 0,
     "sum_runs": True,
     "replica_words": 64,
     "long_list": 4,

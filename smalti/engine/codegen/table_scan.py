@@ -60,6 +60,8 @@ class TableScan(StoredColumns):
         self.rows, self.segments = writer.argument("rows", None), writer.argument("segments", None)
         self.tile_list: tuple[str, str] | None = None  # the parameters for a list of tiles, and its rows
         self._tiles: dict[Plane, tuple[str, Column]] = {}  # those that the row loop reads
+        self._widths: dict[Plane, str] = {}
+        self._exact_widths = True
         self._passing: dict[Plane, float] = {}
         self.share_left = 1.0  # of the stages' survivors, where the pipeline has got to
         self._checks: list[tuple[str, str]] = []
@@ -75,7 +77,10 @@ class TableScan(StoredColumns):
         return self._writer.call(row_id, self._place, self._segment_tiles, self._row)
 
     def _load_tile(self, column: Column, plane: Plane) -> str:
-        return self._writer.call(load_tile, self._addresses(column, plane), plane.width, self._place)
+        if plane not in self._widths:
+            self._widths[plane] = self._writer.argument(f"{column.name}_width", plane.width)
+        width = plane.width if self._exact_widths else self._widths[plane]
+        return self._writer.call(load_tile, self._addresses(column, plane), width, self._place)
 
     def _bits(self, column: Column, plane: Plane) -> str:
         if plane not in self._tiles:
@@ -113,6 +118,7 @@ class TableScan(StoredColumns):
     def lay_out(self, tuning: Tuning, shared_limit: int, rows: float) -> Form:
         """`rows` is about how many a device scans."""
         writer, large = self._writer, rows >= tuning.shared_rows
+        self._exact_widths = self.table.rows >= tuning.exact_width_rows
         stages, dense = arrange(self.stages, tuning)
         shared = choose_shared(stages, shared_limit if large else 0)
         states, words = {stage: stage.state for stage in stages}, 0

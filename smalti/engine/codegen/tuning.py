@@ -16,6 +16,7 @@ class Tuning:
     prefetch_share: float = 1  # a later stage's tile is prefetched if more than this share will be live
     unpack_share: float = 1  # a tile is unpacked whole if more than this share of its rows will be read
     shared_rows: int = 2**23  # copying bitmaps to shared memory pays from this many rows on
+    exact_width_rows: int = 2**22  # smaller tables pass their widths as arguments, and so share kernels
     threads: int = 0  # in a GPU block, if fewer than usual
     link_threads: int = 128  # the same, for a scan that reads the host's memory
 

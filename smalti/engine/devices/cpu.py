@@ -22,6 +22,7 @@ _TUNING = Tuning(
     prefetch_share=0.005,
     unpack_share=0.1,
     shared_rows=2**20,
+    exact_width_rows=2**20,
     sum_runs=False,
     long_list=2**12,
     near_table_bytes=2**22,

@@ -72,7 +72,7 @@ def _describe(value: Any, names: list[str]) -> tuple[str, list[Any]]:
         used = _members(value.__globals__, _names(value.__code__))
         return f"def {list(used)}", [value.__code__, value.__defaults__, *cells, *used.values()]
     if isinstance(value, CodeType):
-        shape = (value.co_name, value.co_argcount, value.co_code, value.co_names, value.co_freevars)
+        shape = (value.co_argcount, value.co_code, value.co_names, value.co_freevars)
         return repr(shape), list(value.co_consts)
     if isinstance(value, ModuleType):
         used = {} if _known_to_numba(value.__name__) else _members(vars(value), names)
