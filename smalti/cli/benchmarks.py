@@ -35,6 +35,8 @@ _suite_options = together(
 def _run_suite(sf: float | None, output_format: str, answer_rows: int | None, **settings: Any) -> None:
     if sf is not None and settings["data"]:
         raise click.UsageError("give --sf or --data, not both")
+    if settings.get("parts") and settings["verify"]:
+        raise click.UsageError("give --parts or --verify, not both")
     from smalti.display.reports import print_report
     from smalti.display.terminal import ProgressBars
     from smalti.queries.runner import Settings, run_suite
@@ -56,7 +58,10 @@ def _add_suite(suite: str, title: str) -> None:
     group = click.Group(suite, help=f"Run {title}, or write its data.")
     main.add_command(group)
     cluster = click.option("--cluster", is_flag=True, help="Order the facts by their dimensions first.")
-    suite_options = together(_suite_options, cluster) if suite == "ssb" else _suite_options
+    parts = click.option(
+        "--parts", type=click.IntRange(2), metavar="N", help="Check against sums over N parts, not DuckDB."
+    )
+    suite_options = together(_suite_options, cluster, parts) if suite == "ssb" else _suite_options
 
     @group.command(help=f"Run the queries of {title}, all or those named, and print answers and times.")
     @suite_options
@@ -83,7 +88,8 @@ def _add_suite(suite: str, title: str) -> None:
     @suite_options
     @click.option("--no-duckdb", is_flag=True, help="Time only Smalti, and check nothing.")
     def measure(no_duckdb: bool, **options: Any) -> None:
-        _run_suite(suite=suite, answer_rows=None, verify=not no_duckdb, compare_speed=True, **options)
+        verify = not no_duckdb and not options.get("parts")
+        _run_suite(suite=suite, answer_rows=None, verify=verify, compare_speed=True, **options)
 
 
 _add_suite("ssb", "the Star Schema Benchmark")

@@ -115,7 +115,7 @@ def _times_table(report: Report) -> str:
         ]
         for name, run in report.queries.items()
     ]
-    if report.duckdb:
+    if report.duckdb or report.settings.parts:
         headers.append("check")
     return render_table(headers, rows, numbers, footers=["total", "", *cells(totals), ""])
 
@@ -138,10 +138,10 @@ def _notes(report: Report) -> list[str]:
         )
     if report.clustered_by:
         notes.append("The rows are clustered: these times are not comparable with those in generated order.")
-    if report.duckdb:
-        notes.append(
-            f"{len(report.with_outcome(Outcome.SAME))} of {len(runs)} answers are the same as DuckDB's."
-        )
+    if report.duckdb or report.settings.parts:
+        rival = "DuckDB's" if report.duckdb else "the sums over parts of the data"
+        same = len(report.with_outcome(Outcome.SAME))
+        notes.append(f"{same} of {len(runs)} answers are the same as {rival}.")
     if empty := report.with_outcome(Outcome.EMPTY):
         notes.append(f"Empty on both sides, which proves little: {' '.join(empty)}.")
     return notes

@@ -21,6 +21,7 @@ from smalti.layouts import choose_layouts
 from smalti.operators.targets.cpu import cpu_target
 from smalti.queries import reference
 from smalti.queries.bandwidth import copy_bandwidth
+from smalti.queries.parts import check_by_parts
 from smalti.queries.reference import Outcome, Verdict
 from smalti.queries.suites import fit_queries, generated_data, read_queries
 from smalti.ssb_data.schema import CLUSTER_ORDER
@@ -42,6 +43,7 @@ class Settings:
     repeat: int = 5
     verify: bool = False
     compare_speed: bool = False
+    parts: int | None = None  # check SSB's answers against the sums over this many parts
     cluster: bool = False  # put SSB's facts in `CLUSTER_ORDER`
 
 
@@ -116,6 +118,9 @@ def run_suite(settings: Settings, progress: Progress) -> Report:
                 _add_floors(session, report)
             if settings.verify:
                 _run_duckdb(report, tables, queries, progress)
+            elif settings.parts:
+                session.close()  # to make room
+                _check_by_parts(report, tables, queries, progress)
     _quote_crystal_opt(report)
     return report
 
@@ -193,6 +198,16 @@ def _run_duckdb(
                 ask = partial(reference.ask_duckdb, connection, query)
                 expected, run.duckdb = time_runs(ask, report.settings.repeat)
             run.verdict = reference.compare(connection, query, run.answer, expected=expected)
+
+
+def _check_by_parts(
+    report: Report, tables: Mapping[str, Source], queries: dict[str, str], progress: Progress
+) -> None:
+    settings, answers = report.settings, {name: run.answer for name, run in report.queries.items()}
+    devices = settings.connection.get("devices", "auto")
+    verdicts = check_by_parts(tables, queries, answers, settings.parts or 1, devices, progress)
+    for name, verdict in verdicts.items():
+        report.queries[name].verdict = verdict
 
 
 def _quote_crystal_opt(report: Report) -> None:
