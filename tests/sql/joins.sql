@@ -39,3 +39,5 @@ select count(*) from sale, item where (sale.item = item.item and size = 2 and un
 select count(*) from sale join store on sale.item % 40 = store.store + 1;
 -- left, with lists on one device only
 select name, percent from store left join (select * from offer where item = 7) on store.store + 4 = item;
+-- a run of keys that is as long as the column's codes, but ends in NULL
+select count(*) from sale join (select id from sale where id > 0 union all select null) other on sale.id is not distinct from other.id;

@@ -26,6 +26,7 @@ from smalti.engine.storage.packed import Coding
 from smalti.engine.storage.table import Table
 from smalti.engine.types import BIGINT
 from smalti.operators.block.bitmap import bitmap_words
+from smalti.operators.block.filter import EVERY_CODE
 from smalti.operators.targets.intrinsics import keep_in_step, my_rows
 
 # No machine visits this many rows in a week, so it bounds sums when nothing smaller is proved.
@@ -217,8 +218,9 @@ class Pipeline:
             )
         else:
             start, stop = spans[0] if spans else (0, 0)
+            count = EVERY_CODE if stop - start == packed.coding.codes else stop - start
             first = self.writer.argument(f"{column.name}_first", start)
-            stage.span = f"({first}, {self.writer.argument(f'{column.name}_count', stop - start)})"
+            stage.span = f"({first}, {self.writer.argument(f'{column.name}_count', count)})"
         self.add_stage(stage)
         return True
 

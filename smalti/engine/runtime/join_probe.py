@@ -45,7 +45,8 @@ def keep_keys(pipeline: Pipeline, keys: list[Expression], key_set: KeySet) -> No
         if key_set.is_run:
             summary = writer.argument(f"{hint}_summary", key_set.summary())
             with writer.writing(pipeline.setup):
-                stage.span = writer.let(hint, writer.call(bitmap_span, summary))
+                codes = writer.argument(f"{key.name}_codes", staged.coding.codes)
+                stage.span = writer.let(hint, writer.call(bitmap_span, summary, codes))
         else:
             stage.bitmap, stage.words = writer.argument(hint, key_set.bitmap), key_set.words
         assert pipeline.scan is not None

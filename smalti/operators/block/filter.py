@@ -13,6 +13,7 @@ from smalti.operators.block.load import Tile, item_at_top, unpack
 from smalti.operators.targets.intrinsics import Cursor, Selection, choose, narrow_lanes, narrow_rows, unrolled
 
 Span = tuple[int, int]  # a first code, and a count
+EVERY_CODE = -1  # a count with which a filter reads nothing
 Lane = tuple[Tile, int, int, Any]  # a tile, a lane of it, the lane's live items, and a filter's state
 
 
@@ -43,6 +44,8 @@ def _nothing(lane: int, mask: int, state: int) -> Any:
 
 
 def filter_range(tile: Tile, live: Selection, span: Span) -> Selection:
+    if span[1] == EVERY_CODE:
+        return live
     if span[1] == 0:
         return narrow_lanes(live, _nothing, 0)
     # With a code at the top of a word, the bits below it need no masking.
@@ -57,4 +60,6 @@ def _row_in_range(row: int, state: tuple[Tile, Span]) -> Any:
 
 
 def filter_range_sparse(tile: Tile, live: Selection, cursor: Cursor, span: Span) -> Cursor:
+    if span[1] == EVERY_CODE:
+        return cursor
     return narrow_rows(live, cursor, _row_in_range, (tile, span))

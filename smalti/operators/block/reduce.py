@@ -13,6 +13,7 @@ from smalti.operators.block.aggregate import (
     plus_floats,
     reduce_into,
 )
+from smalti.operators.block.filter import EVERY_CODE
 from smalti.operators.targets import Kernel
 from smalti.operators.targets.intrinsics import (
     Pointer,
@@ -74,6 +75,7 @@ def may_hold_keys(bounds: Pointer, segment: int, summary: Pointer) -> bool:
     return bounds[2 * segment] <= max_word(summary[2]) and min_word(summary[1]) <= bounds[2 * segment + 1]
 
 
-def bitmap_span(summary: Pointer) -> tuple[int, int]:
+def bitmap_span(summary: Pointer, codes: int) -> tuple[int, int]:
     """The first set bit and the count: the span for `filter_range`, if the set bits are one run."""
-    return min_word(summary[1]), summary[0]
+    first, count = min_word(summary[1]), summary[0]
+    return first, EVERY_CODE if first == 0 and count == codes else count
