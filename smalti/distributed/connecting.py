@@ -1,5 +1,6 @@
 """Opens a session on a cluster. Dask is imported only then."""
 
+import asyncio
 from typing import Any
 
 from smalti.engine.session import Session
@@ -33,12 +34,19 @@ def open_cluster_session(client: Any, scheduler: str | None, devices: str, **opt
 def connect_to(address: str) -> Any:
     """A client. For a tls:// address, Dask takes the certificates from its own configuration."""
     require_dask()
-    from distributed import Client
+    from distributed import Client, Security
+    from distributed.comm import connect
+
+    async def greet() -> None:
+        """A client would wait for ever on a port that accepts a connection and then says nothing."""
+        secured = Security().get_connection_args("client")
+        (await asyncio.wait_for(connect(address, _CONNECT_SECONDS, **secured), _CONNECT_SECONDS + 1)).abort()
 
     if not address.strip():  # Dask would start a cluster of its own
         raise DeviceError("the scheduler's address is empty: write it as tcp://HOST:PORT")
     try:
+        asyncio.run(greet())
         return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except Exception as error:  # bad addresses and certificates raise all kinds
-        reason = " ".join(str(error).split()) or type(error).__name__
+        reason = " ".join(str(error).split()) or "it does not answer"
         raise DeviceError(f"cannot reach the Dask scheduler at {address}: {reason}") from error

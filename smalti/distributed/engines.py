@@ -1,5 +1,6 @@
 """A connection's engine on one worker. It is only a cache: any task can make it again."""
 
+import gc
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -28,8 +29,12 @@ class Engine(FragmentSession):
     def open(self, described: Described) -> Table:
         with self._lock:
             table = self._parts.open(*described)
-            self.tables = {str(part): each for part, each in self._parts.tables.items()}
+            self._list_tables()
             return table
+
+    def _list_tables(self) -> None:
+        """Devices keep cached only the segments of tables that are listed."""
+        self.tables = {str(part).casefold(): table for part, table in self._parts.tables.items()}
 
     def open_all(self, parts: Sequence[Described]) -> tuple[list[Table], dict[str, Table]]:
         """Their tables, and the dimensions through which those are clustered."""
@@ -53,17 +58,22 @@ class Engine(FragmentSession):
 
         return self._exclusively(load)
 
+    def pin(self, described: Described, columns: Sequence[str], pinned: bool) -> None:
+        self.open(described)
+        self.set_pinned(str(described[0]), columns, pinned)
+
     def keep_only(self, parts: set[Part]) -> None:
         with self._lock:
             if not self._closed and self._parts.tables.keys() - parts:
                 self._parts.keep_only(parts)
-                self.tables = {str(part): each for part, each in self._parts.tables.items()}
+                self._list_tables()
                 self.share_tables([])
 
     def close(self) -> None:
         with self._lock:
             self._parts.keep_only(set())
             super().close()
+        gc.collect()  # an idle worker might not for a long time, and plans refer to themselves
         pa.default_memory_pool().release_unused()
 
 

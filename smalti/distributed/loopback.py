@@ -18,6 +18,13 @@ from smalti.errors import DeviceError
 # Even with no dashboard, Dask serves health checks over HTTP, and by default on every interface.
 _LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 _START_SECONDS = 60
+# Dask's own command, which also ends when its stdin does, and so never outlives the process that started it.
+_PROGRAM = """
+import os, threading
+from distributed.cli.dask_{role} import main
+threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
+main()
+"""
 
 
 class LoopbackCluster:
@@ -63,8 +70,8 @@ class LoopbackCluster:
             with suppress(OSError, TimeoutError):
                 self.client.close(timeout=2)
         for process in self._processes:
-            process.kill()
-            process.wait()
+            with process:  # which closes its pipe and waits
+                process.kill()
         self._folder.cleanup()
 
     def __enter__(self) -> Self:
@@ -76,14 +83,14 @@ class LoopbackCluster:
     def _start(
         self, role: str, options: list[str], environment: Mapping[str, str]
     ) -> subprocess.Popen[bytes]:
-        command = [sys.executable, "-m", f"distributed.cli.dask_{role}", *_LOOPBACK, *options]
+        command = [sys.executable, "-c", _PROGRAM.format(role=role), *_LOOPBACK, *options]
         path = Path(self._folder.name, f"{len(self._processes)}.log")
         # They must find the packages that this process does, from another working directory.
         found_in = [*filter(None, [environment.get("PYTHONPATH")]), *map(os.path.abspath, sys.path)]
         with path.open("wb") as log:
             process = subprocess.Popen(
                 command,
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
                 cwd=self._folder.name,

@@ -58,6 +58,8 @@ def _engine(connection: Connection) -> Iterator[Engine]:
             yield engine
     except (DataError, DeviceError) as error:
         raise type(error)(f"worker {worker.address}: {error}") from None
+    except (MemoryError, OSError) as error:  # on the client, these would seem to be its own
+        raise DeviceError(f"worker {worker.address}: {str(error) or 'out of memory'}") from None
 
 
 def _described(name: PartName, recipe: bytes) -> Any:
@@ -105,9 +107,7 @@ def set_pinned(
     connection: Connection, part: PartName, columns: list[str], pinned: bool, recipe: bytes
 ) -> None:
     with _engine(connection) as engine:
-        described = _described(part, recipe)
-        engine.open(described)
-        engine.set_pinned(str(described[0]), columns, pinned)
+        engine.pin(_described(part, recipe), columns, pinned)
 
 
 def memory(connection: Connection) -> dict[str, MemoryUse]:
