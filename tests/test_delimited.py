@@ -1,4 +1,5 @@
 import gzip
+import warnings
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -171,6 +172,21 @@ def test_a_type_that_changes_late(read, monkeypatch):
         rows = read(content)
     assert [rows[name][-2:] for name in rows] == [[999, 0.5], ["999", "007"], ["999", "?"], ["x\ny", "z"]]
     assert read(content, nulls=["?"])["c"] == [*range(1000), None]
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        *(("-12", odd) for odd in ("012", "-012", "1-2", "-", "1/2", "0x1F", "--1")),
+        *(("-1.5", odd) for odd in ("01.5", "-01.5", "1.2.3", "15.", "-.", "1.5-", "1e999")),
+        *(("2024-01-15", odd) for odd in ("2024-02-30", "2024-01-1x", "2024-01-\x005")),
+        ("2024-01-15 10:00", "2024-01-15 10+01"),
+    ],
+)
+def test_one_odd_value_among_plain_ones_keeps_the_column_text(read, usual, odd):
+    texts = [usual] * 300 + [odd, None, usual]
+    with warnings.catch_warnings(action="ignore"):
+        assert read(column(*(text or "" for text in texts)))["v"] == texts
 
 
 def test_parts_share_their_types(tmp_path):

@@ -1,7 +1,7 @@
 """The threads that read, pack and check columns."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sized
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any
@@ -15,10 +15,10 @@ def pool(purpose: str) -> ThreadPoolExecutor:
 
 
 def parallel(
-    function: Callable[[Any], Any], items: Sequence[Any], ahead: int | None = None, purpose: str = "pieces"
+    function: Callable[[Any], Any], items: Iterable[Any], ahead: int | None = None, purpose: str = "pieces"
 ) -> Generator[Any, None, None]:
     """Results in order, at most `ahead` of them waiting. After a failure, no call is left running."""
-    if len(items) <= 1:
+    if isinstance(items, Sized) and len(items) <= 1:
         yield from map(function, items)
         return
     pending: deque[Future[Any]] = deque()

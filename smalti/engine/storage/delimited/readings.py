@@ -2,16 +2,18 @@
 
 import datetime
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-Texts: TypeAlias = pa.ChunkedArray
-Column = Callable[[], Iterator[Texts]]  # every piece, trimmed; the first may be a few rows, to fail quickly
+from smalti.engine.storage.delimited.plain import Texts, are_numbers, hold_no_letters, one_of_each_form
+from smalti.engine.storage.threads import parallel
+
+Column = Sequence[Callable[[], Texts]]  # reads each piece, trimmed; the first may be a few rows, to fail fast
 
 
 @dataclass(frozen=True)
@@ -25,17 +27,24 @@ def matches(texts: Texts, pattern: str) -> pa.ChunkedArray:
     return pc.match_substring_regex(texts, f"^(?:{pattern})$")
 
 
+def every(column: Column, test: Callable[[Texts], bool]) -> bool:
+    with closing(parallel(lambda read: test(read()), column[1:], purpose="texts")) as others:
+        return all(test(read()) for read in column[:1]) and all(others)
+
+
+def _match(pattern: str, texts: Texts) -> bool:
+    return pc.all(matches(texts, pattern), min_count=0).as_py()
+
+
 def _all_match(column: Column, pattern: str) -> bool:
-    return all(pc.all(matches(texts, pattern), min_count=0).as_py() for texts in column())
+    return every(column, partial(_match, pattern))
 
 
 def _converts(column: Column, convert: Callable[[Texts], pa.ChunkedArray]) -> bool:
     try:
-        for texts in column():
-            convert(texts)
+        return every(column, lambda texts: len(convert(texts)) == len(texts))
     except ValueError:  # Arrow's errors too
         return False
-    return True
 
 
 def readings(column: Column, as_type: pa.DataType | None = None) -> list[Reading]:
@@ -51,7 +60,7 @@ def readings(column: Column, as_type: pa.DataType | None = None) -> list[Reading
         found = [
             Reading(as_type, partial(_as_number, as_type, mark), ("decimal", mark))
             for mark in ".,"
-            if _all_match(column, _number_pattern(mark, r"\d+"))
+            if every(column, partial(_are_written_with, mark, whole=r"\d+"))
         ]
     return [each for each in found if _converts(column, each.convert)]
 
@@ -72,15 +81,17 @@ _GROUP_MARKS = {".": "[,'\u00a0\u202f]", ",": "[. \u00a0\u202f]"}  # by decimal 
 _DOUBLE_DIGITS = 15  # a double holds any decimal of this many
 
 
-def _number_pattern(mark: str, whole: str = _NO_LEADING_ZERO) -> str:
+def _are_written_with(mark: str, texts: Texts, whole: str = _NO_LEADING_ZERO) -> bool:
+    if mark == "." and are_numbers(texts, whole=False):
+        return True
     grouped = rf"[1-9]\d{{0,2}}(?:{_GROUP_MARKS[mark]}\d{{3}})+"
     digits = rf"(?:{whole}|{grouped})(?:[{mark}]\d+)?|[{mark}]\d+"
-    return rf"[-+{_MINUS}]?(?:(?:{digits})(?:[eE][-+]?\d{{1,3}})?|(?i:nan|inf|infinity))"
+    return _match(rf"[-+{_MINUS}]?(?:(?:{digits})(?:[eE][-+]?\d{{1,3}})?|(?i:nan|inf|infinity))", texts)
 
 
 def _plain(mark: str, texts: Texts) -> Texts:
     """With a decimal point, an ASCII minus, and no other marks."""
-    if mark == "." and pc.all(matches(texts, "[-.0-9]*"), min_count=0).as_py():
+    if mark == "." and (hold_no_letters(texts) or _match("[-.0-9][-+.0-9eE]*", texts)):
         return texts
     texts = pc.replace_substring_regex(texts, rf"^\+|{_GROUP_MARKS[mark]}", "")
     return pc.replace_substring(pc.replace_substring(texts, mark, "."), _MINUS, "-")
@@ -91,26 +102,22 @@ def _as_number(to: pa.DataType, mark: str, texts: Texts) -> pa.ChunkedArray:
     return (plain.cast(pa.decimal128(38, 0)) if pa.types.is_integer(to) else plain).cast(to)
 
 
-def are_digits(texts: Texts) -> bool:
-    return pc.all(pc.ascii_is_decimal(texts), min_count=0).as_py()
-
-
 def _are_short_integers(texts: Texts) -> bool:
-    if are_digits(texts):  # the commonest case, in a third of a pattern's time
-        lengths = pc.binary_length(texts)
-        is_code = pc.and_(pc.starts_with(texts, "0"), pc.not_equal(texts, "0"))
-        return (pc.max(lengths).as_py() or 0) <= 18 and not pc.any(is_code).as_py()
-    return pc.all(matches(texts, r"0|-?[1-9]\d{0,17}"), min_count=0).as_py()
+    return are_numbers(texts, whole=True) or _match(r"0|-?[1-9]\d{0,17}", texts)
 
 
 def _numbers(column: Column) -> list[Reading]:
-    if all(map(_are_short_integers, column())):
+    if every(column, _are_short_integers):
         return [Reading(pa.int64(), lambda texts: texts.cast(pa.int64()))]
-    marks = [mark for mark in ".," if _all_match(column, _number_pattern(mark))]
+    marks = [mark for mark in ".," if every(column, partial(_are_written_with, mark))]
     if not marks or _all_match(column, r"\+[\d ]{7,}|\d{3} \d{3}( \d{3})+"):  # telephone numbers
         return []
-    types = {mark: _exact_type(lambda mark=mark: map(partial(_plain, mark), column())) for mark in marks}  # type: ignore[misc]
+    types = {mark: _exact_type([partial(_read_plain, mark, read) for read in column]) for mark in marks}
     return [Reading(to, partial(_as_number, to, mark), ("decimal", mark)) for mark, to in types.items() if to]
+
+
+def _read_plain(mark: str, read: Callable[[], Texts]) -> Texts:
+    return _plain(mark, read())
 
 
 def _exact_type(plain: Column) -> pa.DataType | None:
@@ -118,12 +125,12 @@ def _exact_type(plain: Column) -> pa.DataType | None:
     if _all_match(plain, r"-?\d+"):
         if _converts(plain, lambda texts: texts.cast(pa.int64())):
             return pa.int64()
-    elif all(map(_survives_as_double, plain())):
+    elif every(plain, _survives_as_double):
         return pa.float64()
     if not _all_match(plain, r"[-.\d]+"):
         return None
     whole, scale = (
-        max(pc.max(pc.binary_length(_without(texts, rest))).as_py() or 0 for texts in plain())
+        max(pc.max(pc.binary_length(_without(read(), rest))).as_py() or 0 for read in plain)
         for rest in (r"^-?0*|\..*", r"^[^.]*\.?")
     )
     return pa.decimal128(max(1, whole + scale), scale) if whole + scale <= 38 else None
@@ -137,14 +144,17 @@ def _survives_as_double(texts: Texts) -> bool:
     def digits(numbers: Texts) -> Texts:
         return pc.ascii_trim(_without(numbers, r"[eE].*|[-.]"), "0")
 
-    # Whoever writes an exponent means a float, and only its range is in doubt.
-    has_exponent = pc.match_substring_regex(texts, "[eE]")
-    floats = texts.filter(has_exponent)
-    values = floats.cast(pa.float64())
-    vanished = pc.and_(pc.equal(values, 0), pc.not_equal(digits(floats), ""))
-    long = texts.filter(pc.and_not(pc.greater(pc.binary_length(texts), _DOUBLE_DIGITS), has_exponent))
-    rounded = pc.not_equal(digits(long), digits(long.cast(pa.float64()).cast(pa.string())))
-    return not any(pc.any(fault).as_py() for fault in (pc.is_inf(values), vanished, rounded))
+    if not hold_no_letters(texts):
+        # Whoever writes an exponent means a float, and only its range is in doubt.
+        has_exponent = pc.match_substring_regex(texts, "[eE]")
+        floats, texts = texts.filter(has_exponent), texts.filter(pc.invert(has_exponent))
+        values = floats.cast(pa.float64())
+        if pc.any(pc.is_inf(values)).as_py() or not _match("", digits(floats.filter(pc.equal(values, 0)))):
+            return False
+    long = texts.filter(pc.greater(pc.binary_length(texts), _DOUBLE_DIGITS))
+    printed = long.cast(pa.float64()).cast(pa.string())
+    differs = pc.not_equal(long, printed)
+    return digits(long.filter(differs)).equals(digits(printed.filter(differs)))
 
 
 _MONTHS = "january february march april may june july august september october november december"
@@ -178,7 +188,7 @@ def _moments(column: Column) -> list[Reading]:
         )
         return next(([each] for each in found if _converts(column, each.convert)), [])
 
-    if _all_match(column, _ISO):
+    if every(column, lambda texts: _match(_ISO, one_of_each_form(texts))):
         return reading(lambda texts: texts, None)
     return reading(partial(_as_iso, _PLAIN_DAYS), None) or [
         each

@@ -10,8 +10,9 @@ import re
 import warnings
 from collections import deque
 from collections.abc import Iterator
-from functools import reduce
+from functools import partial, reduce
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -21,9 +22,11 @@ from smalti.engine.storage.delimited.shape import Record, Shape
 from smalti.engine.storage.delimited.text import open_utf8
 from smalti.engine.storage.source import Source
 from smalti.engine.storage.spool import Spool
+from smalti.engine.storage.threads import parallel
 from smalti.errors import DataError
+from smalti.operators.targets.cpu import core_count
 
-BLOCK_BYTES = 2**24
+BLOCK_BYTES = 2**22
 _BATCH_ROWS = 2**14
 _LONGEST_QUOTED_LINES = 10_000
 _TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.I)
@@ -36,9 +39,9 @@ class _Irregular(Exception):
 def read_rows(shape: Shape) -> Source:
     """Every field as text, an empty one as NULL. Empty rows are left out."""
     try:
-        rows = _spool(shape, _regular_tables(shape))
+        rows = Spool(_schema(shape), parallel(partial(_table, shape), _blocks(shape), core_count(), "texts"))
     except _Irregular:
-        rows = _spool(shape, _mended_tables(shape))
+        rows = Spool(_schema(shape), map(partial(_tidied, shape), _mended_tables(shape)))
     if shape.options.skip_footer is None and rows.piece_rows:
         _refuse_totals(shape, rows)
     if shape.options.header is not False:  # separators at the ends of lines make columns with nothing in them
@@ -51,14 +54,13 @@ def _schema(shape: Shape) -> pa.Schema:
     return pa.schema([(name, pa.string()) for name in shape.names])
 
 
-def _spool(shape: Shape, tables: Iterator[pa.Table]) -> Source:
+def _tidied(shape: Shape, table: pa.Table) -> pa.Table:
     def tidy(values: pa.ChunkedArray) -> pa.ChunkedArray:
         if shape.options.trim or shape.spaced:
             values = without(pc.utf8_trim_whitespace(values), [""])
         return without(values, list(shape.options.nulls)) if shape.options.nulls else values
 
-    schema = _schema(shape)
-    return Spool(schema, (pa.table(list(map(tidy, table.columns)), schema=schema) for table in tables))
+    return pa.table(list(map(tidy, table.columns)), schema=table.schema)
 
 
 def without(values: pa.ChunkedArray, nulls: list[str]) -> pa.ChunkedArray:
@@ -66,7 +68,8 @@ def without(values: pa.ChunkedArray, nulls: list[str]) -> pa.ChunkedArray:
     return pc.if_else(is_null, None, values) if pc.any(is_null).as_py() else values
 
 
-def _regular_tables(shape: Shape) -> Iterator[pa.Table]:
+def _blocks(shape: Shape) -> Iterator[bytes]:
+    """Runs of whole rows."""
     quote = shape.options.quote.encode()
     if shape.spaced or shape.options.skip_footer or shape.line_end == "\r":
         raise _Irregular
@@ -74,19 +77,41 @@ def _regular_tables(shape: Shape) -> Iterator[pa.Table]:
         for _ in range(shape.lines_above_rows):
             if b"\r" in text.readline().removesuffix(b"\r\n"):  # it was counted as several lines
                 raise _Irregular
-        while block := text.read(BLOCK_BYTES) + text.readline():
-            lines, quotes = [block], block.count(quote) if quote and quote in block else 0
+        while start := text.read(BLOCK_BYTES):
+            lines = [start, text.readline()]
+            quotes = sum(_count(quote, each) for each in lines)
             while quotes % 2:  # the block ends inside a quoted field
                 lines.append(text.readline())
                 quotes += lines[-1].count(quote)
                 if not lines[-1] or len(lines) > _LONGEST_QUOTED_LINES:
                     raise _Irregular
-            block = b"".join(lines)
-            if quotes and not _is_well_quoted(shape, block):
-                raise _Irregular
-            if quotes and shape.line_end == "\r\n":
-                block = block.replace(b"\r\n", b"\n")
-            yield _without_empty_rows(_parse(shape, block, quotes > 0))
+            yield b"".join(lines)
+
+
+def _count(quote: bytes, block: bytes) -> int:
+    """Several times faster than `bytes.count`."""
+    return (
+        int(np.count_nonzero(np.frombuffer(block, np.uint8) == quote[0])) if quote and quote in block else 0
+    )
+
+
+def _table(shape: Shape, block: bytes) -> pa.Table:
+    if shape.options.quote and shape.options.quote.encode() in block:
+        if not (_quotes_enclose_fields(shape, block) or _is_well_quoted(shape, block)):
+            raise _Irregular
+        if shape.line_end == "\r\n":
+            block = block.replace(b"\r\n", b"\n")
+    return _tidied(shape, _without_empty_rows(_parse(shape, block)))
+
+
+def _quotes_enclose_fields(shape: Shape, block: bytes) -> bool:
+    """A quick proof of good quoting: every pair has a field's end or another pair on each side."""
+    data, is_edge = np.frombuffer(block, np.uint8), np.zeros(256, bool)
+    is_edge[list(f"{shape.options.quote}{shape.separator}\r\n".encode())] = True
+    outside = np.flatnonzero(data == ord(shape.options.quote))
+    outside[::2] -= 1
+    outside[1::2] += 1
+    return bool(is_edge.take(data.take(outside, mode="clip")).all())
 
 
 def _is_well_quoted(shape: Shape, block: bytes) -> bool:
@@ -98,15 +123,17 @@ def _is_well_quoted(shape: Shape, block: bytes) -> bool:
     return pc.match_substring_regex(whole, f"^(?:{field}[{ends}])*{field}$").as_py()
 
 
-def _parse(shape: Shape, block: bytes, has_quotes: bool) -> pa.Table:
+def _parse(shape: Shape, block: bytes) -> pa.Table:
     try:
         return pyarrow.csv.read_csv(
             pa.py_buffer(block),
-            pyarrow.csv.ReadOptions(column_names=shape.names, block_size=2**21),
+            pyarrow.csv.ReadOptions(
+                column_names=shape.names, block_size=min(len(block), 2**30), use_threads=False
+            ),
             pyarrow.csv.ParseOptions(
                 delimiter=shape.separator,
                 quote_char=shape.options.quote or False,
-                newlines_in_values=has_quotes,
+                newlines_in_values=True,
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=_schema(shape), null_values=[""], strings_can_be_null=True

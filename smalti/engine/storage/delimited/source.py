@@ -1,7 +1,7 @@
 """CSV and TSV files as a source. A column's type is chosen from all its values, in all the files."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from smalti.engine.storage.delimited.options import TextOptions, named_type, option
-from smalti.engine.storage.delimited.readings import Reading, Texts, are_digits, matches, readings
+from smalti.engine.storage.delimited.plain import Texts, are_bare
+from smalti.engine.storage.delimited.readings import Column, Reading, every, matches, readings
 from smalti.engine.storage.delimited.rows import read_rows, without
 from smalti.engine.storage.delimited.shape import find_shape
 from smalti.engine.storage.parts import Part, Parts
@@ -33,6 +34,7 @@ def _trimmed(texts: Texts) -> Texts:
 class DelimitedSource(Source):
     def __init__(self, paths: Sequence[Path], root: Path, options: TextOptions) -> None:
         self._options = options
+        self._bare: dict[tuple[str, int, int | None], bool] = {}
         self._shapes = {path: find_shape(path, options) for path in paths}
         parts = [Part(path, read_rows(shape)) for path, shape in self._shapes.items()]
         self._texts = Parts(parts, root)
@@ -61,16 +63,17 @@ class DelimitedSource(Source):
 
     def _values(self, name: str, piece: int, rows: int | None = None) -> Texts:
         texts = self._texts.read(name, piece)[:rows]
-        return texts if are_digits(texts[:_PROBE_ROWS]) and are_digits(texts) else _trimmed(texts)
+        if (name, piece, rows) not in self._bare:
+            self._bare[name, piece, rows] = are_bare(texts)
+        return texts if self._bare[name, piece, rows] else _trimmed(texts)
 
-    def _pieces(self, name: str) -> Iterator[Texts]:
-        if self.piece_rows and self.piece_rows[0] > _PROBE_ROWS:
-            yield self._values(name, 0, _PROBE_ROWS)
-        for piece in range(len(self.piece_rows)):
-            yield self._values(name, piece)
+    def _pieces(self, name: str) -> Column:
+        pieces = [partial(self._values, name, piece) for piece in range(len(self.piece_rows))]
+        is_long = self.piece_rows and self.piece_rows[0] > _PROBE_ROWS
+        return [partial(self._values, name, 0, _PROBE_ROWS), *pieces] if is_long else pieces
 
     def _is_empty(self, name: str) -> bool:
-        return all(texts.null_count == len(texts) for texts in self._pieces(name))
+        return every(self._pieces(name), lambda texts: texts.null_count == len(texts))
 
     def _possible_readings(self, name: str) -> list[Reading]:
         given = self._given.get(name.casefold())
@@ -78,7 +81,7 @@ class DelimitedSource(Source):
             return [Reading(given, lambda texts: pa.chunked_array([pa.nulls(len(texts), given)]))]
         if given == pa.string() or self._is_empty(name):
             return []
-        return self._allowed(readings(partial(self._pieces, name), given))
+        return self._allowed(readings(self._pieces(name), given))
 
     def _allowed(self, found: list[Reading]) -> list[Reading]:
         return [
@@ -155,7 +158,7 @@ class DelimitedSource(Source):
         """The value that ends the longest readable start of the column, found by halving."""
 
         def fits(*pieces: Texts) -> bool:
-            return bool(self._allowed(readings(lambda: iter(pieces), given)))
+            return bool(self._allowed(readings([each.drop_null for each in pieces], given)))
 
         start = self._values(name, 0, _PROBE_ROWS)
         count = len(self.piece_rows)

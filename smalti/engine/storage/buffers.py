@@ -1,0 +1,19 @@
+"""Numbers between NumPy and Arrow, uncopied. `pa.array` and `to_numpy` would import pandas, which is slow."""
+
+import numpy as np
+import pyarrow as pa
+
+
+def as_arrow(numbers: np.ndarray) -> pa.Array:
+    type = pa.from_numpy_dtype(numbers.dtype)
+    return pa.Array.from_buffers(type, len(numbers), [None, pa.py_buffer(np.ascontiguousarray(numbers))])
+
+
+def as_numpy(array: pa.Array, dtype: np.dtype | type, words: int = 1) -> np.ndarray:
+    """`words` numbers for each value. What stands for a NULL is arbitrary."""
+    size = np.dtype(dtype).itemsize * words
+    return np.frombuffer(array.buffers()[1] or b"", dtype, len(array) * words, array.offset * size)
+
+
+def as_flags(array: pa.Array) -> np.ndarray:
+    return as_numpy(array.cast(pa.uint8()), np.bool_)
