@@ -1,6 +1,7 @@
 """Packing: every width, every Arrow layout, and row counts past 32 bits."""
 
 from decimal import Decimal
+from random import Random
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from smalti.engine.session import Session
+from smalti.engine.storage.dictionary import Dictionary
 from smalti.engine.storage.source import ArrowSource, Source
 from smalti.engine.storage.table import Table
 from smalti.operators.block.pack import unpack_rows
@@ -54,6 +56,19 @@ def test_text_codes_are_in_text_order(layout):
     column = packed(pa.chunked_array([array[:2], array[2:]]))
     assert column.domain.dictionary.texts.to_pylist() == ["", "Zebra", "pear", "ápple"]
     assert codes_of(column).tolist() == [2, 4, 0, 1, 3, 2]
+
+
+@pytest.mark.parametrize("prefix", ["", "\0" * 7, "https://example.org/é" * 5])
+@pytest.mark.parametrize("parts", [["", "\0", "a", "\x7f", "é", "\U0010ffff"], ["", "\0"], ["abcdefg"], [""]])
+def test_many_texts_are_ranked_exactly(monkeypatch, prefix, parts):
+    monkeypatch.setattr("smalti.engine.storage.dictionary.FEW_TEXTS", 1)
+    monkeypatch.setattr("smalti.engine.storage.text_sort.TASK_ROWS", 300)
+    monkeypatch.setattr("smalti.operators.targets.cpu._HOST_PART_ROWS", 700)
+    random = Random(0)
+    texts = [prefix + "".join(random.choices(parts, k=random.randrange(18))) for _ in range(3000)]
+    ordered, ranks = Dictionary(pa.array(["left out", *texts])[1:]).ranked
+    assert ordered.texts.to_pylist() == sorted(set(texts))
+    assert ordered.texts.take(ranks).to_pylist() == texts
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from smalti.engine.storage.buffers import as_arrow, as_numpy
 from smalti.engine.storage.dictionary import Dictionary
 from smalti.engine.storage.domain import Domain
 from smalti.engine.storage.packed import Coding, PackedColumn, Plane
@@ -18,11 +19,11 @@ _CACHE_LINE = 64
 
 def write_packed(path: Path, column: PackedColumn) -> ColumnEntry:
     coding, domain, dictionary = column.coding, column.domain, column.domain.dictionary
-    arrays = {f"plane_{number}": _wrap(plane.words) for number, plane in enumerate(column.planes)}
-    arrays["segment_bounds"] = _wrap(column.segment_bounds.astype(np.int64).ravel())
-    arrays["sample"] = _wrap(column.sample)
+    arrays = {f"plane_{number}": as_arrow(plane.words) for number, plane in enumerate(column.planes)}
+    arrays["segment_bounds"] = as_arrow(column.segment_bounds.astype(np.int64).ravel())
+    arrays["sample"] = as_arrow(column.sample)
     if coding.listed is not None:
-        arrays["listed"] = _wrap(coding.listed.astype(np.int64))
+        arrays["listed"] = as_arrow(coding.listed.astype(np.int64))
     if dictionary is not None:
         arrays["texts"] = dictionary.texts
     with pa.OSFile(str(path), "wb") as file:
@@ -47,13 +48,13 @@ def read_packed(folder: Path, entry: ColumnEntry, type: SqlType, rows: int) -> P
     domain = Domain(type, packing.low, packing.high, packing.nullable, dictionary)
     return PackedColumn(
         rows,
-        Coding(domain, _unwrap(arrays["listed"], np.int64) if "listed" in arrays else None),
+        Coding(domain, as_numpy(arrays["listed"], np.int64) if "listed" in arrays else None),
         tuple(
-            Plane(width, _unwrap(arrays[f"plane_{number}"], np.uint32), mapped=True)
+            Plane(width, as_numpy(arrays[f"plane_{number}"], np.uint32), mapped=True)
             for number, width in enumerate(packing.widths)
         ),
-        _unwrap(arrays["segment_bounds"], np.int64).reshape(-1, 2).copy(),
-        _unwrap(arrays["sample"], np.int64).copy(),
+        as_numpy(arrays["segment_bounds"], np.int64).reshape(-1, 2).copy(),
+        as_numpy(arrays["sample"], np.int64).copy(),
         packing.distinct,
         packing.ascending,
     )
@@ -90,20 +91,10 @@ def _map_checked(path: Path, entry: ColumnEntry) -> pa.Buffer:
         return file.read_buffer()
 
 
-# These two do without pa.array and to_numpy, which import pandas if it is there: that takes 0.3 s.
-def _wrap(numbers: np.ndarray) -> pa.Array:
-    type = pa.from_numpy_dtype(numbers.dtype)
-    return pa.Array.from_buffers(type, len(numbers), [None, pa.py_buffer(np.ascontiguousarray(numbers))])
-
-
-def _unwrap(array: pa.Array, dtype: type) -> np.ndarray:
-    return np.frombuffer(array.buffers()[1] or b"", dtype, len(array))
-
-
 def _write_row(file: pa.NativeFile, arrays: dict[str, pa.Array]) -> None:
     """Arrays of different lengths share a record batch by each being the one list of a column."""
     lists = [
-        pa.LargeListArray.from_arrays(_wrap(np.array([0, len(array)], np.int64)), array)
+        pa.LargeListArray.from_arrays(as_arrow(np.array([0, len(array)], np.int64)), array)
         for array in arrays.values()
     ]
     batch = pa.RecordBatch.from_arrays(lists, list(arrays))
@@ -120,7 +111,7 @@ def _aligned(arrays: dict[str, pa.Array]) -> dict[str, pa.Array]:
     """Start the first plane on a cache line; Arrow promises 8 bytes. A tiny trial file shows how."""
 
     def padded(arrays: dict[str, pa.Array], size: int) -> dict[str, pa.Array]:
-        return {"padding": _wrap(np.zeros(size, np.uint8)), **arrays}
+        return {"padding": as_arrow(np.zeros(size, np.uint8)), **arrays}
 
     if not len(arrays["plane_0"]):
         return arrays

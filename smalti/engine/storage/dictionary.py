@@ -1,16 +1,23 @@
 """The texts behind a column's codes."""
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from smalti.engine.storage.buffers import as_arrow, as_numpy
+from smalti.engine.storage.text_sort import rank_texts
+from smalti.operators.targets.cpu import cpu_target
+
 # Up to this many texts, the planner applies a function or predicate to the dictionary instead of the rows.
 SMALL_DICTIONARY = 4096
 # Kernels may read this many bytes past the last text.
 TEXT_PADDING = 16
+# Arrow ranks up to this many texts, which saves loading a kernel.
+FEW_TEXTS = 2**15
 
 
 class Dictionary:
@@ -36,10 +43,14 @@ class Dictionary:
         """The ordered dictionary of the same texts, and the code there of each code here."""
         if self.ordered:
             return self, np.arange(len(self), dtype=code_dtype(len(self)))
-        ranks = pc.rank(self.texts, tiebreaker="dense").to_numpy() - 1
+        if len(self) > FEW_TEXTS:
+            utf8, offsets, ranks = rank_texts(self.utf8, self.offsets, TEXT_PADDING)
+            return Dictionary(_as_texts(utf8, offsets), ordered=True), ranks
+        ranks = as_numpy(pc.rank(self.texts, tiebreaker="dense"), np.int64) - 1
         examples = np.empty(int(ranks.max()) + 1, np.int64)
         examples[ranks] = np.arange(len(self))
-        return Dictionary(self.texts.take(examples), ordered=True), ranks.astype(code_dtype(len(examples)))
+        distinct = self.texts.take(as_arrow(examples))
+        return Dictionary(distinct, ordered=True), ranks.astype(code_dtype(len(examples)))
 
     def span(self, text: str) -> tuple[int, int]:
         """In an ordered dictionary, the first code not below `text` and the first code above it."""
@@ -49,12 +60,44 @@ class Dictionary:
     @cached_property
     def offsets(self) -> np.ndarray:
         """Text n is `utf8[offsets[n]:offsets[n + 1]]`."""
-        return np.frombuffer(self.texts.buffers()[1], np.int64, len(self) + 1, self.texts.offset * 8)
+        return _offsets(self.texts)
 
     @cached_property
     def utf8(self) -> np.ndarray:
-        data = np.frombuffer(self.texts.buffers()[2] or b"", np.uint8, int(self.offsets[-1]))
-        return np.concatenate([data, np.zeros(TEXT_PADDING, np.uint8)])
+        """Aligned to a word, and padded."""
+        data, size = _bytes(self.texts), int(self.offsets[-1])
+        if len(data) >= size + TEXT_PADDING and data.ctypes.data % 8 == 0:
+            return data[: size + TEXT_PADDING]
+        return np.concatenate([data[:size], np.zeros(TEXT_PADDING, np.uint8)])
+
+
+def _offsets(texts: pa.Array) -> np.ndarray:
+    return np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, texts.offset * 8)
+
+
+def _bytes(texts: pa.Array) -> np.ndarray:
+    return np.frombuffer(texts.buffers()[2] or b"", np.uint8)
+
+
+def _as_texts(utf8: np.ndarray, offsets: np.ndarray) -> pa.Array:
+    return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(utf8))
+
+
+def concatenate(parts: Sequence[pa.Array]) -> pa.Array:
+    """Large strings without NULLs as one array, copied on all threads and padded for kernels."""
+    parts = [part for part in parts if len(part)]
+    ends = [_offsets(part) for part in parts]
+    rows = np.cumsum([0, *map(len, parts)])
+    places = np.cumsum([0, *(each[-1] - each[0] for each in ends)])
+    offsets, data = np.zeros(rows[-1] + 1, np.int64), np.zeros(places[-1] + TEXT_PADDING, np.uint8)
+
+    def copy(index: int) -> None:
+        own = ends[index]
+        np.add(own[1:], places[index] - own[0], out=offsets[rows[index] + 1 : rows[index + 1] + 1])
+        data[places[index] : places[index + 1]] = _bytes(parts[index])[own[0] : own[-1]]
+
+    cpu_target(None if rows[-1] > FEW_TEXTS else 1).side_by_side(copy, range(len(parts)))
+    return _as_texts(data, offsets)
 
 
 def code_dtype(count: int) -> np.dtype:
@@ -64,5 +107,5 @@ def code_dtype(count: int) -> np.dtype:
 
 def merge(dictionaries: list[Dictionary]) -> tuple[Dictionary, list[np.ndarray]]:
     """One ordered dictionary of all the texts, and for each input the new code of each of its codes."""
-    merged, ranks = Dictionary(pa.concat_arrays([each.texts for each in dictionaries])).ranked
+    merged, ranks = Dictionary(concatenate([each.texts for each in dictionaries])).ranked
     return merged, np.split(ranks, np.cumsum([len(each) for each in dictionaries])[:-1])

@@ -7,13 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from smalti.engine.storage.dictionary import Dictionary, code_dtype
+from smalti.engine.storage.buffers import as_flags, as_numpy
+from smalti.engine.storage.dictionary import Dictionary, code_dtype, concatenate
 from smalti.engine.storage.domain import Domain
 from smalti.engine.types import INTEGER, Kind, SqlType
 
 # Text is worth a sorted dictionary up to this many entries, or one for each eight rows.
 ALWAYS_SORTED_TEXTS = 2**16
 _TEXT_PROBE_ROWS = 2**15
+_LEAST_CHUNK_ROWS = 2**15  # smaller chunks cost more one by one than joined
 
 
 @dataclass(frozen=True)
@@ -34,24 +36,24 @@ class Piece:
         return self.values[rows] if self.new_codes is None else self.new_codes.take(self.values[rows])
 
 
-def _buffer(array: pa.Array, dtype: np.dtype | type, words: int = 1) -> np.ndarray:
-    size = np.dtype(dtype).itemsize * words
-    return np.frombuffer(array.buffers()[1], dtype, len(array) * words, array.offset * size)
-
-
-def _flags(array: pa.Array) -> np.ndarray:
-    return _buffer(array.cast(pa.uint8()), np.bool_)
-
-
 def read_pieces(column: pa.Array | pa.ChunkedArray, type: SqlType) -> list[Piece]:
-    if isinstance(column, pa.ChunkedArray):
-        chunks = column.chunks
-        if len(chunks) > 8 and type.kind is not Kind.TEXT and not pa.types.is_dictionary(column.type):
-            chunks = [column.combine_chunks()]
-    else:
-        chunks = [column]
+    column = column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+    if not len(column):
+        return []
+    chunks = column.chunks
+    if not pa.types.is_dictionary(column.type):
+        column = column.cast(pa.large_string()) if type.kind is Kind.TEXT else column
+        if type.kind is Kind.TEXT and _repeats_much(column):
+            chunks = [column.dictionary_encode().combine_chunks()]
+        else:
+            is_shredded = len(chunks) > 1 + len(column) // _LEAST_CHUNK_ROWS
+            chunks = [column.combine_chunks()] if is_shredded else column.chunks
     convert = _text_piece if type.kind is Kind.TEXT else _number_piece
     return [convert(chunk, type) for chunk in chunks if len(chunk)]
+
+
+def _repeats_much(texts: pa.ChunkedArray) -> bool:
+    return pc.count_distinct(texts[:_TEXT_PROBE_ROWS]).as_py() <= _TEXT_PROBE_ROWS * 0.9
 
 
 def _number_piece(array: pa.Array, type: SqlType) -> Piece:
@@ -62,15 +64,15 @@ def _number_piece(array: pa.Array, type: SqlType) -> Piece:
             np.zeros(len(array), np.float64 if type.kind is Kind.FLOAT else np.int8),
             np.zeros(len(array), bool),
         )
-    valid = _flags(array.is_valid()) if array.null_count else None
+    valid = as_flags(array.is_valid()) if array.null_count else None
     array = array.cast(pa.float64() if type.kind is Kind.FLOAT else type.to_arrow())
     if pa.types.is_decimal(array.type):
-        values = _buffer(array, np.int64, 2).reshape(-1, 2)
+        values = as_numpy(array, np.int64, 2).reshape(-1, 2)
     elif type.kind is Kind.BOOLEAN:
-        values = _flags(array).view(np.int8)
+        values = as_flags(array).view(np.int8)
     else:
         letter = "f" if type.kind is Kind.FLOAT else "i" if type.signed else "u"
-        values = _buffer(array, np.dtype(f"{letter}{array.type.byte_width}"))
+        values = as_numpy(array, np.dtype(f"{letter}{array.type.byte_width}"))
     if valid is not None:
         values = np.where(valid if values.ndim == 1 else valid[:, None], values, values[valid.argmax()])
     if type.kind is Kind.FLOAT:
@@ -94,18 +96,14 @@ def integer_extremes(values: np.ndarray) -> list[int]:
 
 def _text_piece(array: pa.Array, type: SqlType) -> Piece:
     if pa.types.is_dictionary(array.type) and array.dictionary.null_count:
-        array = pa.DictionaryArray.from_arrays(
-            array.indices, array.dictionary.cast(pa.large_string())
-        ).dictionary_decode()
-    valid = _flags(array.is_valid()) if array.null_count else None
+        texts = array.dictionary.cast(pa.large_string())
+        array = texts.take(array.indices).dictionary_encode()
+    valid = as_flags(array.is_valid()) if array.null_count else None
     if array.null_count == len(array):
         return Piece(np.zeros(len(array), np.int8), valid)
     if not pa.types.is_dictionary(array.type):
-        array = array.cast(pa.large_string())
-        if pc.count_distinct(array.slice(0, _TEXT_PROBE_ROWS)).as_py() > _TEXT_PROBE_ROWS * 0.9:
-            texts = array if valid is None else array.fill_null("")
-            return Piece(np.arange(len(array), dtype=code_dtype(len(array))), valid, texts=texts)
-        array = array.dictionary_encode()
+        texts = array if valid is None else array.fill_null("")
+        return Piece(np.arange(len(array), dtype=code_dtype(len(array))), valid, texts=texts)
     return Piece(_number_piece(array.indices, INTEGER).values, valid, texts=array.dictionary)
 
 
@@ -134,7 +132,7 @@ def common_numbering(pieces: list[Piece], type: SqlType) -> tuple[list[Piece], D
 
     lists = {identity(piece.texts): piece.texts for piece in pieces if piece.texts is not None}
     parts = [texts.cast(pa.large_string()) for texts in lists.values()]
-    dictionary = Dictionary(pa.chunked_array(parts, pa.large_string()).combine_chunks())
+    dictionary = Dictionary(concatenate(parts))
     if worth_sorting(len(dictionary), sum(map(len, pieces))):
         dictionary, codes = dictionary.ranked
     else:
