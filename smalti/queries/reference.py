@@ -212,7 +212,11 @@ def _parse(query: str, parameters: Sequence[Any] | None) -> exp.Expression:
         query = f"{query[: mark.start]} ${number} {query[mark.end + 1 :]}"
     tree: Any = sqlglot.parse_one(query, dialect="duckdb")
     for mark in list(tree.find_all(exp.Placeholder)):
-        mark.replace(exp.paren(exp.convert((parameters or ())[int(mark.name) - 1])))  # type: ignore[attr-defined]
+        value = (parameters or ())[int(mark.name) - 1]  # type: ignore[attr-defined]
+        constant = (
+            exp.cast(exp.Literal.string(value), "double") if isinstance(value, float) else exp.convert(value)
+        )
+        mark.replace(exp.paren(constant))  # type: ignore[attr-defined]
     while isinstance(tree, exp.Subquery) and not any(map(tree.args.get, ("order", "limit", "offset"))):
         tree = tree.this
     return tree

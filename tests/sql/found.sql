@@ -14,3 +14,5 @@ select reverse('a🇩🇪🇫🇷🇮');
 select title, name from region left join ((values (1), (3)) v(n) join store on n = store) on n = region.region;
 -- new texts for fewer rows than their buffer holds
 select trim(note) || colour from sale where regexp_matches(note, '^dun 1[0-9] ');
+-- zeros before a long year
+select year(try_cast(t as date)) from (values ('03382020-02-29'), ('13382020-02-29')) v(t);

@@ -17,7 +17,7 @@ _NUMBER = re.compile(
 _NOT_FINITE = re.compile("[+-]?(?:inf|infinity|nan)", re.IGNORECASE | re.ASCII)
 _OTHER_BASE = re.compile("0x[0-9a-f]+(?:_[0-9a-f]+)*|0b[01]+(?:_[01]+)*", re.IGNORECASE)
 _MOMENT = re.compile(
-    r"""(?P<year>-?\d{2,7}) (?P<separator>[-/\\ ]) (?P<month>\d\d?) (?P=separator) (?P<day>\d\d?)
+    r"""(?P<year>-?0{0,99}\d{2,7}) (?P<separator>[-/\\ ]) (?P<month>\d\d?) (?P=separator) (?P<day>\d\d?)
     (?P<bc>\ \(BC\))?
     (?: (?:T|\s+) (?P<hour>\d\d?) : (?P<minute>\d\d?) (?: : (?P<second>\d\d?) (?:\.(?P<fraction>\d*))? )?
         (?: Z | \ UTC | (?P<sign>[+-]) (?P<zone_hours>\d\d) (?: :? (?P<zone_minutes>\d\d) )? )?
