@@ -1,4 +1,4 @@
-"""Two worker processes must give DuckDB's answers. `--every-setup` runs all of sql/*.sql, in three ways."""
+"""Two worker processes must give DuckDB's answers. `--every-setup` adds all of sql/*.sql and more fuzzing."""
 
 import json
 from decimal import Decimal
@@ -10,6 +10,7 @@ import pytest
 import shop
 from click.testing import CliRunner
 from cluster_support import TIGHT, Watched, check, connect, duckdb_with, parts_open, rows, sent
+from fuzz.case import Case, Finding
 from test_sql_files import CASES
 
 import smalti
@@ -84,6 +85,17 @@ def test_sql_files(cluster, device, shop_duckdb, setup, request):
             check(database, shop_duckdb, case.values[0])
 
 
+def test_random_queries(cluster, device, request):
+    for seed in range(150 if request.config.getoption("--every-setup") else 1):
+        case, (strategy, limits) = Case(seed, "cpu"), list(SETUPS.values())[seed % len(SETUPS)]
+        with connect(cluster, device, limits=limits, join_strategy=strategy) as database:
+            for name, table in case.tables.items():
+                database.load(name, table)
+            case.pair.session = database._session
+            finding, detail = case.judge()
+        assert finding not in (Finding.DIFFERED, Finding.UNSUPPORTED), f"seed {seed}: {detail}\n{case}"
+
+
 def test_equal_values_go_to_one_worker_whatever_their_form():
     def destinations(column):
         parts = split_by_key(pa.table({"key": column, "row": range(len(column))}), [0], 7)
@@ -132,18 +144,20 @@ def test_saved_clustered_and_changing_tables(cluster, device, tmp_path):
     query = "select count(*), sum(n) from t where n >= 1500"
     table = pa.table({"n": range(4999, -1, -1)})
     pq.write_table(table, tmp_path / "t.parquet", row_group_size=700)
+    cached_device = "cpu*1" if device == "cpu" else device
     expected = [(3500, sum(range(1500, 5000)))]
     for path in (None, tmp_path / "saved"):
-        with connect(cluster, device, path, TIGHT, segment_rows=2048) as database:
+        with connect(cluster, cached_device, path, TIGHT, segment_rows=2048) as database:
             database.load("t", tmp_path / "t.parquet", cluster_by="n")
             assert rows(database.sql(query)) == expected
             database.pin("t")
             assert len(database.memory()) == 2
-            assert all(use.cached for use in database.memory().values()) == (device == "gpu")
+            assert all(use.cached for use in database.memory().values())
             database.unpin("t")
             database.append("t", table)
             assert rows(database.sql(query)) == [(7000, 2 * expected[0][1])]
-            assert sorted(cluster.client.run(parts_open).values()) == [[4880], [5120]]
+            held = sorted(cluster.client.run(parts_open).values())
+            assert held == ([[4880], [5120]] if path else [[5000], [5000]])
             database.drop("t")
             assert list(cluster.client.run(parts_open).values()) == [[], []]
             with pytest.raises(smalti.QueryError, match="t"):

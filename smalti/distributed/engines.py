@@ -1,10 +1,11 @@
 """A connection's engine on one worker. It is only a cache: any task can make it again."""
 
+import ctypes
 import gc
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import cloudpickle
@@ -73,8 +74,15 @@ class Engine(FragmentSession):
         with self._lock:
             self._parts.keep_only(set())
             super().close()
-        gc.collect()  # an idle worker might not for a long time, and plans refer to themselves
-        pa.default_memory_pool().release_unused()
+        _return_memory()
+
+
+def _return_memory() -> None:
+    """An idle worker would otherwise keep what it has freed."""
+    gc.collect()
+    pa.default_memory_pool().release_unused()
+    with suppress(AttributeError):  # only glibc has it
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class Tenancy:

@@ -64,10 +64,10 @@ class SpreadTable:
         return self._describer.files if self._describer else []
 
     def share(self, number: int, shares: int) -> Part:
-        """A run of whole tiles."""
-        rows = self.table.rows
-        tiles = -(-rows // TILE_ROWS)
-        start, stop = (min(rows, -(-tiles * each // shares) * TILE_ROWS) for each in (number, number + 1))
+        """A run of rows. Those of a saved table are packed already, so they go by whole tiles."""
+        rows, step = self.table.rows, TILE_ROWS if isinstance(self.table, SavedTable) else 1
+        steps = -(-rows // step)
+        start, stop = (min(rows, -(-steps * each // shares) * step) for each in (number, number + 1))
         return Part(self.token, start, stop)
 
     def recipe(self, part: Part, tables: Mapping[str, "SpreadTable"]) -> bytes:

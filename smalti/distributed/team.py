@@ -6,7 +6,7 @@ import sys
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ from smalti.distributed import tasks
 from smalti.errors import DeviceError, Error
 
 _POLL_SECONDS = 1.0
-_LINGERING_BYTES = 2**20  # results up to this size stay on the workers until the next call
+_LINGERING_BYTES, _LINGERING_SECONDS = 2**22, 0.5  # results up to this size stay on the workers this long
 # Versions must agree in this many leading parts. Plans travel as pickles, and Dask's protocol changes.
 _CHECKED = {"smalti": None, "distributed": None, "python": 2}
 
@@ -92,41 +92,42 @@ class Team:
 
     def compute(self, graph: Graph, keys: list[Any]) -> list[Any]:
         """The results of some tasks, in lists nested as their keys are."""
-        futures: list[Future] = []
-
-        async def run() -> list[Any]:
-            # A client sends at most one batch of messages in 10 ms, so the last results are released in the
-            # same batch as this graph, and not in one of their own that it would have to wait behind.
-            self.release_results()
-            nested = self._submit(graph, keys)
-            futures.extend(flatten(nested))
-            results = asyncio.ensure_future(self.client.gather(nested, asynchronous=True))
-            try:
-                staffed = time.monotonic()
-                while not (await asyncio.wait([results], timeout=_POLL_SECONDS))[0]:
-                    if await asyncio.wait_for(self.client.nthreads(asynchronous=True), patience()):
-                        staffed = time.monotonic()
-                    elif time.monotonic() - staffed > patience():
-                        raise self._no_workers()
-                return results.result()
-            finally:
-                results.cancel()
-
         with self._reaching():
-            running = asyncio.run_coroutine_threadsafe(run(), self.client.loop.asyncio_loop)
+            loop = self.client.loop.asyncio_loop
+            running = asyncio.run_coroutine_threadsafe(self._compute(graph, keys), loop)
             try:
-                results = running.result()
-                if sum(map(sys.getsizeof, flatten(results))) <= _LINGERING_BYTES:
-                    self._finished, futures = futures, []
-                return results
+                return running.result()
             finally:
-                running.cancel()
-                for future in futures:
-                    future.release()
+                running.cancel()  # after Ctrl-C
 
-    def release_results(self) -> None:
-        while self._finished:
-            self._finished.pop().release()
+    async def _compute(self, graph: Graph, keys: list[Any]) -> list[Any]:
+        futures = self._submit(graph, keys)
+        results = asyncio.ensure_future(self.client.gather(futures, asynchronous=True))
+        try:
+            staffed = time.monotonic()
+            while not (await asyncio.wait([results], timeout=_POLL_SECONDS))[0]:
+                if await asyncio.wait_for(self.client.nthreads(asynchronous=True), patience()):
+                    staffed = time.monotonic()
+                elif time.monotonic() - staffed > patience():
+                    raise self._no_workers()
+            if sum(map(sys.getsizeof, flatten(results.result()))) <= _LINGERING_BYTES:
+                self._release_soon(flatten(futures))
+                futures = []
+            return results.result()
+        finally:
+            results.cancel()
+            _release(flatten(futures))
+
+    def _release_soon(self, futures: Iterable[Future]) -> None:
+        """Dask sends messages in batches 10 ms apart, so the next query would wait behind a release now."""
+
+        def release() -> None:
+            _release(self._finished)
+            self._finished.clear()
+
+        if not self._finished:
+            asyncio.get_running_loop().call_later(_LINGERING_SECONDS, release)
+        self._finished += futures
 
     def keep_only(self, parts: Mapping[str, Sequence[tasks.PartName]] | None) -> None:
         """Have each worker free all other parts, or with None, everything."""
@@ -141,7 +142,6 @@ class Team:
             )
 
     def close(self) -> None:
-        self.release_results()
         self._leases.clear()
         with suppress(Error):  # a worker that does not hear this notices that its lease has gone
             self.keep_only(None)
@@ -196,6 +196,11 @@ class Team:
             if isinstance(error, Error) or self.client.status == "running":
                 raise
             raise DeviceError(f"{lost}: the client is {self.client.status}") from error
+
+
+def _release(futures: Iterable[Future]) -> None:
+    for future in futures:
+        future.release()
 
 
 def _reassigned(owners: list[str], present: list[str]) -> list[str]:

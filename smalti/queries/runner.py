@@ -175,7 +175,9 @@ def _run_queries(session: Session, report: Report, queries: dict[str, str], prog
 
 def _add_floors(session: Session, report: Report) -> None:
     device, *others = session.devices
-    if others or report.settings.connection.get("cache_size") is not None:
+    if others or any(
+        report.settings.connection.get(name) is not None for name in ("cache_size", "scheduler")
+    ):
         return  # other links count too
     report.bytes_a_second = copy_bandwidth(device)
     for run in report.queries.values():
