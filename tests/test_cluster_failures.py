@@ -110,6 +110,16 @@ def test_closing_or_leaving_frees_the_workers(cluster, device, tmp_path):
     database.close()
 
 
+def test_a_client_that_reconnects_goes_on(cluster, device, tmp_path):
+    client = cluster.client
+    with open_tables(cluster, device, tmp_path) as database:
+        database.sql(QUERY)
+        broken = client.scheduler_comm
+        client.loop.add_callback(broken.comm.abort)
+        eventually(lambda: client.scheduler_comm not in (broken, None) and client.status == "running")
+        assert rows(database.sql(QUERY)) == ANSWER
+
+
 def test_everything_listens_on_loopback(cluster):
     for pid in (os.getpid(), cluster.scheduler.pid, *(each.pid for each in cluster.workers.values())):
         sockets = psutil.Process(pid).net_connections()

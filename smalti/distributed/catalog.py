@@ -45,7 +45,7 @@ class Catalog:
     def locate(self, stored: Stored, share: int) -> tuple[Part, TaskRef]:
         table, worker = self.tables[stored.table], self._team.owners[share]
         part = table.whole if stored.whole else table.share(share, len(self._team.owners))
-        if (part, worker) not in self._recipes:
+        if (part, worker) not in self._recipes or self._recipes[part, worker].cancelled():
             self._recipes[part, worker] = self._team.hold(worker, table.recipe(part, self.tables))
         return part, TaskRef(self._recipes[part, worker].key)
 

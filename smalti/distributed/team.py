@@ -63,17 +63,19 @@ class Team:
     def refresh(self) -> bool:
         """Take in workers that joined and let go of those that left. True if any share has moved."""
         present = self._await_workers()
-        if present == self.devices.keys():
+        # Dask cancels all of a client's futures when its connection breaks, even for a moment.
+        known = {worker for worker in self.devices if not self._leases[worker].cancelled()}
+        if present == known == self.devices.keys():
             return False
-        joined = sorted(present - self.devices.keys())
+        joined = sorted(present - known)
         if joined:
             self._check_versions()
-        self._leases = {worker: lease for worker, lease in self._leases.items() if worker in present}
         for worker in joined:
             key = f"{self.connection.lease}-{secrets.token_hex(4)}"
             self._leases[worker] = self.client.submit(tasks.hold, b"", key=key, workers=[worker])
         started = dict(zip(joined, self.on_each(joined, tasks.start), strict=True))
         self.devices = {worker: own for worker, own in (self.devices | started).items() if worker in present}
+        self._leases = {worker: self._leases[worker] for worker in present}
         self.owners = _reassigned(self.owners, sorted(present))
         return True
 
@@ -115,7 +117,8 @@ class Team:
                 futures = []
             return results.result()
         finally:
-            results.cancel()
+            # Releasing ends the gathering. Cancelling it instead would have Dask print a traceback.
+            results.add_done_callback(lambda done: done.cancelled() or done.exception())
             _release(flatten(futures))
 
     def _release_soon(self, futures: Iterable[Future]) -> None:
@@ -190,7 +193,9 @@ class Team:
                 f"{error.allowed_failures + 1} workers died while they ran this query, the last at "
                 f"{error.last_worker.address}: see their logs, and whether they ran out of memory"
             ) from None
-        except (OSError, CancelledError, asyncio.CancelledError) as error:
+        except (CancelledError, asyncio.CancelledError) as error:
+            raise DeviceError(f"{lost}: the connection broke, or the query was cancelled there") from error
+        except OSError as error:
             raise DeviceError(f"{lost}: {' '.join(str(error).split()) or 'it does not answer'}") from error
         except Exception as error:
             if isinstance(error, Error) or self.client.status == "running":
