@@ -250,3 +250,13 @@ def test_crystal_opt_is_quoted_only_on_its_own_card(monkeypatch, gpu, is_quoted)
     monkeypatch.setattr("smalti.queries.suites.generate", lambda _: generate(0.01))
     shown = output_of("bench", "ssb", "q1.1", "--sf", 100, "--no-duckdb")
     assert (" 1.75 " in shown and "Crystal-Opt's times are quoted" in shown) == is_quoted
+
+
+def test_a_whole_process_does_without_pandas(tmp_path):
+    (tmp_path / "words.csv").write_text("n,word\n1,one\n2,two\n")
+    program = "import atexit, sys; atexit.register(lambda: print('pandas' in sys.modules))\n"
+    program += "import smalti.__main__"
+    arguments = ["sql", "select n from words where word like 't%'", "--data", tmp_path / "words.csv"]
+    arguments += ["--format", "csv"]
+    run = subprocess.run([sys.executable, "-c", program, *arguments, "--devices", "cpu"], capture_output=True)
+    assert (run.stdout, run.stderr) == (b'"n"\n2\nFalse\n', b"")

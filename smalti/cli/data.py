@@ -19,6 +19,7 @@ from smalti.cli.options import (
     take_reading_options,
     together,
 )
+from smalti.cli.process import import_engine
 from smalti.cli.program import main
 from smalti.errors import Error
 
@@ -99,6 +100,7 @@ def sql(
     if is_typing and out:
         raise click.UsageError("--out needs a query")
     text = "" if is_typing else _read_query(query, file)
+    import_engine(needs_pandas=bool(options["scheduler"]))
     from smalti.display.results import save_result
     from smalti.saved import is_database
     from smalti.shell.commands import Shell
@@ -142,6 +144,7 @@ def explain(
     if _is_typing(query, file):
         raise click.UsageError("give a query or -f FILE")
     text = _read_query(query, file)
+    import_engine(needs_pandas=bool(options["scheduler"]))
     from smalti.display.terminal import say
 
     with _database(data, options) as (database, bars), bars:
@@ -194,6 +197,7 @@ def import_data(
         raise click.UsageError("--append keeps each table's order: leave out --cluster-by and --reference")
     if table is not None and (len(source) > 1 or not table):
         raise click.UsageError("--table takes a name and one source: a file, a folder or a quoted glob")
+    import_engine()
     from smalti.database import Database, open_session
     from smalti.display.terminal import ProgressBars, counted, say
     from smalti.inputs import local_path, open_paths, open_table

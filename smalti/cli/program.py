@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from smalti.cli import process
 from smalti.errors import Error
 
 _INTERRUPTED = 130
@@ -20,6 +21,9 @@ def _complain(kind: str, message: object) -> None:
 
 class _Program(click.Group):
     """Turns each failure that a user can cause into one line on stderr. Click itself hushes a closed pipe."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self.main(*arguments, obj=process.OWN, **options)
 
     def main(self, *arguments: Any, **options: Any) -> Any:
         options["standalone_mode"] = False
