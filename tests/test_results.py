@@ -9,7 +9,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
-from smalti.display.results import print_result, save_result
+from smalti.display.results import print_result, python_rows, save_result, to_json
 from smalti.engine.result import Result
 from smalti.errors import DataError
 
@@ -40,6 +40,30 @@ def test_json_is_exact_and_valid(capsys):
     ]
 
 
+@pytest.mark.parametrize(
+    "values",
+    [
+        [0.0, -0.0, 3.0, 0.1, -12.5, 1e-4, 1e-5, 1e15 + 0.5, 1e22, float("-inf")],
+        ["", "plain", '"', "\\", "a\n", "\x7f", "é"],
+        [Decimal("0.0000000000"), Decimal("-3.5")],
+        [True, False],
+    ],
+)
+def test_json_spells_values_as_python_does(tmp_path, values):
+    result = pa.table({"v": [*values, None]})
+    save_result(result, None, tmp_path / "out.jsonl")
+    expected = [to_json({"v": value}) for (value,) in python_rows(result)]
+    assert (tmp_path / "out.jsonl").read_text().splitlines() == expected
+
+
+def test_a_table_is_folded_to_fit_a_terminal(capsys, monkeypatch):
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "12")
+    print_result(pa.table({"n": [7], "text": ["two words 日本語です"]}), "table", max_rows=1)
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[:-1] == [" n   text", "─" * 12, " 7   two", "     words", "     日本語", "     です"]
+
+
 @pytest.mark.parametrize("rows", [0, 20_000])
 @pytest.mark.parametrize(
     ("name", "read"),
@@ -58,7 +82,7 @@ def test_a_file_takes_its_format_from_its_name(tmp_path, name, read, rows):
 
 def test_a_file_is_replaced_only_by_a_whole_result(tmp_path, monkeypatch):
     def interrupted(*_):
-        yield "half"
+        yield b"half"
         raise KeyboardInterrupt
 
     monkeypatch.setattr("smalti.display.results._as_csv", interrupted)

@@ -8,9 +8,10 @@ import shutil
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -22,11 +23,15 @@ import pyarrow.parquet as pq
 from smalti.display.terminal import counted, printable, render_table, say
 from smalti.engine.result import distinct_names
 from smalti.engine.storage.files import data_errors
+from smalti.engine.storage.threads import parallel
 from smalti.errors import DataError
+from smalti.operators.targets.cpu import core_count
 
 _BATCH_ROWS = 2**14
 _FORMULA = r"^(?:[\t\r]|\s*[=+@-])"
 _HARMLESS = r"^[-+]?[\d.]*$"
+_PLAIN_FLOAT = r"^-?(?:[1-9]\d{0,14}\.\d+|0\.0{0,3}[1-9]\d*)$"
+_NEEDS_NO_ESCAPE = r"^[ !#-\[\]-~]*$"
 
 
 def print_result(result: pa.Table, output_format: str, max_rows: int, raw_text: bool = False) -> None:
@@ -34,7 +39,7 @@ def print_result(result: pa.Table, output_format: str, max_rows: int, raw_text: 
         say(as_table(result, max_rows))
         return
     for text in _as_csv(result, raw_text) if output_format == "csv" else _as_json(result):
-        sys.stdout.buffer.write((printable(text, keep="\n") if sys.stdout.isatty() else text).encode())
+        sys.stdout.buffer.write(printable(text.decode(), keep="\n").encode() if sys.stdout.isatty() else text)
     sys.stdout.buffer.flush()
 
 
@@ -50,14 +55,13 @@ def save_result(result: pa.Table, output_format: str | None, path: Path, raw_tex
             case "table":
                 file.write(f"{as_table(result, len(result), fit_terminal=False)}\n".encode())
             case "json":
-                file.writelines(map(str.encode, _as_json(result)))
+                file.writelines(_as_json(result))
             case "jsonl" | "ndjson":
-                file.writelines(f"{line}\n".encode() for lines in _json_objects(result) for line in lines)
+                file.writelines(_in_batches(partial(_json_objects, "", "\n"), result))
             case "xlsx" | "xls" | "ods" | "gz" | "bz2" | "zst" | "xz" | "zip" as suffix:
                 raise DataError(f"cannot write .{suffix} files: use .csv, .tsv, .json, .parquet or .arrow")
             case suffix:
-                texts = _as_csv(result, raw_text, "\t" if suffix == "tsv" else ",")
-                file.writelines(map(str.encode, texts))
+                file.writelines(_as_csv(result, raw_text, "\t" if suffix == "tsv" else ","))
 
 
 def _without_formulas(result: pa.Table) -> pa.Table:
@@ -68,10 +72,11 @@ def _without_formulas(result: pa.Table) -> pa.Table:
         nonlocal count
         if not pa.types.is_string(texts.type) and not pa.types.is_large_string(texts.type):
             return texts
-        runs = pc.and_not(
-            pc.match_substring_regex(texts, _FORMULA), pc.match_substring_regex(texts, _HARMLESS)
-        )
-        count += pc.sum(runs, min_count=0).as_py()
+        runs = pc.match_substring_regex(texts, _FORMULA)
+        if not pc.any(runs).as_py():
+            return texts
+        runs = pc.and_not(runs, pc.match_substring_regex(texts, _HARMLESS))
+        count += pc.sum(runs).as_py()
         return pc.if_else(runs, pc.utf8_replace_slice(texts, 0, 0, "'"), texts)
 
     names = guarded(pa.chunked_array([result.column_names], pa.string())).to_pylist()
@@ -152,27 +157,62 @@ def python_rows(result: pa.Table | pa.RecordBatch) -> list[tuple[Any, ...]]:
     return list(zip(*(column.to_pylist() for column in columns), strict=True))
 
 
-def _as_csv(result: pa.Table, raw_text: bool, separator: str = ",") -> Iterator[str]:
-    result = result if raw_text else _without_formulas(result)
-    for start in range(0, max(1, len(result)), _BATCH_ROWS):
+def _in_batches(write: Callable[[pa.Table], bytes], result: pa.Table) -> Iterator[bytes]:
+    starts = range(0, len(result), _BATCH_ROWS)
+    return parallel(lambda start: write(result.slice(start, _BATCH_ROWS)), starts, 2 * core_count())
+
+
+def _as_csv(result: pa.Table, raw_text: bool, separator: str = ",") -> Iterator[bytes]:
+    def write(rows: pa.Table, header: bool = False) -> bytes:
         text = pa.BufferOutputStream()
-        options = pyarrow.csv.WriteOptions(include_header=start == 0, delimiter=separator)
-        pyarrow.csv.write_csv(result.slice(start, _BATCH_ROWS), text, options)
-        yield text.getvalue().to_pybytes().decode()
+        options = pyarrow.csv.WriteOptions(include_header=header, delimiter=separator)
+        pyarrow.csv.write_csv(rows, text, options)
+        return text.getvalue().to_pybytes()
+
+    result = result if raw_text else _without_formulas(result)
+    yield write(result[:0], header=True)
+    yield from _in_batches(write, result)
 
 
-def _as_json(result: pa.Table) -> Iterator[str]:
+def _as_json(result: pa.Table) -> Iterator[bytes]:
     """An array with an object for each row, one a line."""
-    yield "["
-    for index, lines in enumerate(_json_objects(result)):
-        yield (",\n" if index else "\n") + ",\n".join(lines)
-    yield "\n]\n"
+    yield b"["
+    for index, lines in enumerate(_in_batches(partial(_json_objects, ",\n", ""), result)):
+        yield lines if index else lines[1:]
+    yield b"\n]\n"
 
 
-def _json_objects(result: pa.Table) -> Iterator[list[str]]:
-    names = distinct_names(result.column_names)
-    for batch in filter(len, result.to_batches(_BATCH_ROWS)):
-        yield [to_json(dict(zip(names, row, strict=True))) for row in python_rows(batch)]
+def _json_objects(before: str, after: str, rows: pa.Table) -> bytes:
+    parts: list[str | pa.Array] = []
+    for name, column in zip(distinct_names(rows.column_names), rows.columns, strict=True):
+        parts += [
+            f"{', ' if parts else before + '{'}{json.dumps(name)}: ",
+            _json_values(column.combine_chunks()),
+        ]
+    lines = pc.binary_join_element_wise(*map(_large, [*parts, "}" + after, ""]))
+    return lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()].to_pybytes()
+
+
+def _large(text: str | pa.Array) -> pa.Scalar | pa.Array:
+    return pa.scalar(text, pa.large_string()) if isinstance(text, str) else text
+
+
+def _json_values(values: pa.Array) -> pa.Array:
+    """Arrow writes most values just as `to_json` would, and far faster. The rest go through that."""
+    values = values.cast(pa.float64()) if pa.types.is_floating(values.type) else values
+    texts = values.cast(pa.large_string())
+    if pa.types.is_integer(values.type) or pa.types.is_boolean(values.type):
+        return texts.fill_null("null")
+    if _is_number(values.type):
+        pattern = _PLAIN_FLOAT if pa.types.is_floating(values.type) else r"^[-.\d]+$"
+        is_plain = pc.match_substring_regex(texts, pattern)
+    else:
+        values, is_plain = texts, pc.match_substring_regex(texts, _NEEDS_NO_ESCAPE)
+        texts = pc.binary_join_element_wise(_large('"'), texts, _large('"'), _large(""))
+    is_other = pc.invert(is_plain.fill_null(True))
+    if others := values.filter(is_other).to_pylist():
+        texts = pc.replace_with_mask(texts, is_other, pa.array(map(to_json, others), pa.large_string()))
+    return texts.fill_null("null")
 
 
 def to_json(value: Any) -> str:

@@ -1,20 +1,22 @@
 """Text for people. Everything here escapes control characters, and none of it reads rich's markup."""
 
 import re
+import shutil
 import sys
+import textwrap
 import time
+from bisect import bisect_right
 from collections.abc import Collection, Iterable, Sequence
-from typing import Self
+from itertools import starmap, zip_longest
+from typing import TYPE_CHECKING, Self
 
-from rich import box
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
-from rich.table import Table
-from rich.text import Text
+from rich.cells import cell_len, chop_cells
+
+if TYPE_CHECKING:  # slow to import, and only for terminals
+    from rich.progress import Progress, TaskID
 
 # The C0 and C1 controls, line separators, the marks that reorder text, and undecodable bytes of file names.
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_UNLIMITED_WIDTH = 10**6
 _REDRAW_SECONDS = 0.1
 
 
@@ -39,22 +41,35 @@ def render_table(
     fit_terminal: bool = True,
 ) -> str:
     """Cells that do not fit the terminal are folded. Anywhere else a table is as wide as it needs."""
-    table = Table(
-        box=box.SIMPLE_HEAD if not footers else box.SIMPLE, show_edge=False, show_footer=bool(footers)
-    )
-    for index, header in enumerate(headers):
-        table.add_column(
-            Text(printable(header)),
-            Text(printable(footers[index]) if footers else ""),
-            justify="right" if index in right_aligned else "left",
-            overflow="fold",
-        )
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    is_fitted = fit_terminal and sys.stdout.isatty()
-    console = Console(color_system=None, width=None if is_fitted else _UNLIMITED_WIDTH)
-    lines = console.render_lines(table, pad=False)
-    return "\n".join("".join(segment.text for segment in line).rstrip() for line in lines)
+    body = [list(map(printable, row)) for row in (headers, *rows, footers[: len(headers)]) if row]
+    widths = [max(map(_width, column)) for column in zip(*body, strict=True)]
+    if fit_terminal and sys.stdout.isatty():
+        room = shutil.get_terminal_size().columns - (3 * len(widths) - 1)
+        limit = bisect_right(range(1, room + 1), room, key=lambda most: sum(min(most, w) for w in widths))
+        widths = [min(width, max(1, limit)) for width in widths]
+
+    def padded(index: int, cell: str) -> str:
+        space = " " * (widths[index] - _width(cell))
+        return space + cell if index in right_aligned else cell + space
+
+    def lines(row: list[str]) -> str:
+        folded = zip_longest(*map(_folded, row, widths), fillvalue="")
+        return "\n".join(f" {'   '.join(starmap(padded, enumerate(cells)))}".rstrip() for cells in folded)
+
+    texts, rule = list(map(lines, body)), "─" * (sum(widths) + 3 * len(widths) - 1)
+    if footers:
+        texts.insert(-1, rule)
+    return "\n".join([texts[0], rule, *texts[1:]])
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else cell_len(text)
+
+
+def _folded(text: str, width: int) -> list[str]:
+    if _width(text) <= width:
+        return [text]
+    return [part for line in textwrap.wrap(text, width) for part in chop_cells(line, width)]
 
 
 class ProgressBars:
@@ -70,6 +85,9 @@ class ProgressBars:
 
     def __enter__(self) -> Self:
         if sys.stderr.isatty():
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
             self._bars = Progress(
                 TextColumn("{task.description}", markup=False),
                 BarColumn(),
