@@ -62,3 +62,10 @@ def test_rare_slices_outgrow_the_table_that_a_sample_sized(device, monkeypatch):
     pair = Pair(device, {"t": pa.table({"text": texts})}, tuning={"repeating_texts": 1})
     pair.check("select left(text, 5), count(*) from t group by all")
     assert "slot" in pair.session.explain("select left(text, 5) from t")
+
+
+def test_a_run_of_keys_may_end_in_a_null_that_the_column_has_no_bits_for(device):
+    facts, keys = pa.table({"flag": [True, False, False] * 500}), pa.table({"flag": [True, None]})
+    pair = Pair(device, {"facts": facts, "keys": keys})
+    query = "select count(*) from facts join keys on facts.flag is not distinct from keys.flag"
+    assert pair.rows(query) == [(500,)]

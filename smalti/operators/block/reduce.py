@@ -77,5 +77,6 @@ def may_hold_keys(bounds: Pointer, segment: int, summary: Pointer) -> bool:
 
 def bitmap_span(summary: Pointer, codes: int) -> tuple[int, int]:
     """The first set bit and the count: the span for `filter_range`, if the set bits are one run."""
-    first, count = min_word(summary[1]), summary[0]
-    return first, EVERY_CODE if first == 0 and count == codes else count
+    first = min_word(summary[1])
+    count = max(0, min(summary[0], codes - first))  # the bitmap may end in a NULL that the column cannot hold
+    return first, EVERY_CODE if count == codes else count
