@@ -1,6 +1,6 @@
 """Quick proofs, from the bytes of a column's texts, that they are written in the plainest way.
 
-Each saves matching a pattern against every value. False proves nothing: the pattern then decides.
+Each saves matching a pattern against every value. Where a proof fails, the pattern decides.
 """
 
 from collections.abc import Iterator
@@ -16,31 +16,41 @@ Texts: TypeAlias = pa.ChunkedArray  # of type string
 _MINUS, _POINT, _ZERO, _NINE = b"-.09"
 
 
+def _offsets(chunk: pa.Array) -> np.ndarray:
+    return np.frombuffer(chunk.buffers()[1], np.int32, len(chunk) + 1, 4 * chunk.offset)
+
+
+def _bytes(chunk: pa.Array) -> np.ndarray:
+    offsets = _offsets(chunk)
+    return np.frombuffer(chunk.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+
+
 def _chunks(texts: Texts) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Each chunk's bytes, and where among them its texts start and stop. NULLs are left out."""
     for chunk in texts.chunks:
         if chunk.null_count == len(chunk):
             continue
-        offsets = np.frombuffer(chunk.buffers()[1], np.int32, len(chunk) + 1, 4 * chunk.offset)
-        data = np.frombuffer(chunk.buffers()[2] or b"", np.uint8, offsets[-1])[offsets[0] :]
+        offsets = _offsets(chunk)
         offsets = offsets - np.int64(offsets[0])
         starts, stops = offsets[:-1], offsets[1:]
         if chunk.null_count:
             valid = as_flags(chunk.is_valid())
             starts, stops = starts.compress(valid), stops.compress(valid)
-        yield data, starts, stops
+        yield _bytes(chunk), starts, stops
 
 
 def _is_digit(data: np.ndarray) -> np.ndarray:
     return data - np.uint8(_ZERO) < 10
 
 
-def hold_no_letters(texts: Texts) -> bool:
-    """Nothing but digits, points and minus signs; or slashes, which no number has."""
-    return all(_are_figures(data) for data, _, _ in _chunks(texts))
+def may_hold(texts: Texts, character: str) -> bool:
+    """False if the character's first byte is nowhere."""
+    byte = character.encode()[0]
+    return any((_bytes(chunk) == byte).any() for chunk in texts.chunks if len(chunk))
 
 
 def _are_figures(data: np.ndarray) -> bool:
+    """Nothing but digits, minus signs, points and slashes, which are neighbours in ASCII."""
     return bool(len(data) and data.min() >= _MINUS and data.max() <= _NINE)
 
 
@@ -56,7 +66,7 @@ def are_bare(texts: Texts) -> bool:
 
 
 def are_numbers(texts: Texts, whole: bool) -> bool:
-    """Such as -12.5, with no leading zero; or if `whole`, such as -12, and short enough for 64 bits."""
+    """Such as -12.5, with no leading zero; or if `whole`, such as -12."""
     return all(_are_numbers(*chunk, whole) for chunk in _chunks(texts))
 
 
@@ -72,7 +82,7 @@ def _are_numbers(data: np.ndarray, starts: np.ndarray, stops: np.ndarray, whole:
     marks = np.count_nonzero(data < _ZERO) - signs
     if whole:
         is_code = (first == _ZERO) & ((lengths > 1) | signed)
-        return not marks and lengths.max() <= 18 and not is_code.any()
+        return not marks and not is_code.any()
     points = np.flatnonzero(data == _POINT)
     is_code = (first == _ZERO) & (lengths > 1) & (data.take(starts + 1, mode="clip") != _POINT)
     if len(points) != marks or is_code.any():

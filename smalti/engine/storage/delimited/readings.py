@@ -10,7 +10,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from smalti.engine.storage.delimited.plain import Texts, are_numbers, hold_no_letters, one_of_each_form
+from smalti.engine.storage.delimited.plain import Texts, are_numbers, may_hold, one_of_each_form
 from smalti.engine.storage.threads import parallel
 
 Column = Sequence[Callable[[], Texts]]  # reads each piece, trimmed; the first may be a few rows, to fail fast
@@ -77,24 +77,25 @@ def _booleans(column: Column, words: str) -> list[Reading]:
 
 _NO_LEADING_ZERO = r"(?:0|[1-9]\d*)"  # 00123 is a code
 _MINUS = "\u2212"
-_GROUP_MARKS = {".": "[,'\u00a0\u202f]", ",": "[. \u00a0\u202f]"}  # by decimal mark
+_GROUP_MARKS = {".": ",'\u00a0\u202f", ",": ". \u00a0\u202f"}  # by decimal mark
+_BIGINT_DIGITS = 18
 _DOUBLE_DIGITS = 15  # a double holds any decimal of this many
 
 
 def _are_written_with(mark: str, texts: Texts, whole: str = _NO_LEADING_ZERO) -> bool:
     if mark == "." and are_numbers(texts, whole=False):
         return True
-    grouped = rf"[1-9]\d{{0,2}}(?:{_GROUP_MARKS[mark]}\d{{3}})+"
+    grouped = rf"[1-9]\d{{0,2}}(?:[{_GROUP_MARKS[mark]}]\d{{3}})+"
     digits = rf"(?:{whole}|{grouped})(?:[{mark}]\d+)?|[{mark}]\d+"
     return _match(rf"[-+{_MINUS}]?(?:(?:{digits})(?:[eE][-+]?\d{{1,3}})?|(?i:nan|inf|infinity))", texts)
 
 
 def _plain(mark: str, texts: Texts) -> Texts:
     """With a decimal point, an ASCII minus, and no other marks."""
-    if mark == "." and (hold_no_letters(texts) or _match("[-.0-9][-+.0-9eE]*", texts)):
-        return texts
-    texts = pc.replace_substring_regex(texts, rf"^\+|{_GROUP_MARKS[mark]}", "")
-    return pc.replace_substring(pc.replace_substring(texts, mark, "."), _MINUS, "-")
+    for old, new in {**dict.fromkeys("+" + _GROUP_MARKS[mark], ""), mark: ".", _MINUS: "-"}.items():
+        if old != new and may_hold(texts, old):
+            texts = pc.replace_substring(texts, old, new)
+    return texts
 
 
 def _as_number(to: pa.DataType, mark: str, texts: Texts) -> pa.ChunkedArray:
@@ -102,13 +103,20 @@ def _as_number(to: pa.DataType, mark: str, texts: Texts) -> pa.ChunkedArray:
     return (plain.cast(pa.decimal128(38, 0)) if pa.types.is_integer(to) else plain).cast(to)
 
 
-def _are_short_integers(texts: Texts) -> bool:
-    return are_numbers(texts, whole=True) or _match(r"0|-?[1-9]\d{0,17}", texts)
+def _are_bigints(texts: Texts) -> bool:
+    if not (are_numbers(texts, whole=True) or _match(r"0|-?[1-9]\d*", texts)):
+        return False
+    is_short = (pc.max(pc.binary_length(texts)).as_py() or 0) <= _BIGINT_DIGITS
+    return is_short or _converts([lambda: texts], _as_bigints)
+
+
+def _as_bigints(texts: Texts) -> pa.ChunkedArray:
+    return texts.cast(pa.int64())
 
 
 def _numbers(column: Column) -> list[Reading]:
-    if every(column, _are_short_integers):
-        return [Reading(pa.int64(), lambda texts: texts.cast(pa.int64()))]
+    if every(column, _are_bigints):
+        return [Reading(pa.int64(), _as_bigints)]
     marks = [mark for mark in ".," if every(column, partial(_are_written_with, mark))]
     if not marks or _all_match(column, r"\+[\d ]{7,}|\d{3} \d{3}( \d{3})+"):  # telephone numbers
         return []
@@ -123,7 +131,7 @@ def _read_plain(mark: str, read: Callable[[], Texts]) -> Texts:
 def _exact_type(plain: Column) -> pa.DataType | None:
     """The first of BIGINT, DOUBLE and DECIMAL that keeps every digit."""
     if _all_match(plain, r"-?\d+"):
-        if _converts(plain, lambda texts: texts.cast(pa.int64())):
+        if _converts(plain, _as_bigints):
             return pa.int64()
     elif every(plain, _survives_as_double):
         return pa.float64()
@@ -144,7 +152,7 @@ def _survives_as_double(texts: Texts) -> bool:
     def digits(numbers: Texts) -> Texts:
         return pc.ascii_trim(_without(numbers, r"[eE].*|[-.]"), "0")
 
-    if not hold_no_letters(texts):
+    if may_hold(texts, "e") or may_hold(texts, "E"):
         # Whoever writes an exponent means a float, and only its range is in doubt.
         has_exponent = pc.match_substring_regex(texts, "[eE]")
         floats, texts = texts.filter(has_exponent), texts.filter(pc.invert(has_exponent))
