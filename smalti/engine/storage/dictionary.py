@@ -17,7 +17,7 @@ SMALL_DICTIONARY = 4096
 # Kernels may read this many bytes past the last text.
 TEXT_PADDING = 16
 # Arrow ranks up to this many texts, which saves loading a kernel.
-FEW_TEXTS = 2**15
+FEW_TEXTS = 2**16
 
 
 class Dictionary:

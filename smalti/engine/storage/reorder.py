@@ -4,14 +4,17 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from smalti.engine.storage.packed import PackedColumn, Plane
-from smalti.operators.block.pack import gather_rows, pack_tiles, packed_words, unpack_rows
+from smalti.engine.storage.prefetch import AHEAD, prefetch
+from smalti.operators.block.load import unpack
+from smalti.operators.block.pack import pack_tiles, packed_words, unpack_rows
+from smalti.operators.targets import Kernel
 from smalti.operators.targets.cpu import core_count, cpu_target
-from smalti.operators.targets.intrinsics import TILE_ROWS
+from smalti.operators.targets.intrinsics import LANES, TILE_ROWS, Pointer, Worker, advance, my_rows
 
 T = TypeVar("T")
 
@@ -39,6 +42,20 @@ def codes_of(packed: PackedColumn, start: int = 0, stop: int | None = None) -> n
     return parts[0] if len(parts) == 1 else parts[0] | parts[1] << 32
 
 
+@Kernel
+def _gather_rows(
+    worker: Worker, rows: int, words: Pointer, width: int, row_ids: Pointer, codes: Pointer
+) -> None:
+    for row in my_rows(worker, rows):
+        later = np.int64(row_ids[min(row + 2 * AHEAD, rows - 1)])
+        # A code's first and last bits may lie in two words, which are two lines apart.
+        lane, bit = advance(words, (later >> 10) * LANES * width + (later & 31)), (later >> 5 & 31) * width
+        prefetch(advance(lane, bit & ~31))
+        prefetch(advance(lane, (bit + width - 1) & ~31))
+        wanted: Any = np.int64(row_ids[row])
+        codes[row] = unpack((advance(words, (wanted >> 10) * LANES * width), width), wanted & (TILE_ROWS - 1))
+
+
 def reordered(packed: PackedColumn, order: np.ndarray, segment_rows: int) -> PackedColumn:
     """The column whose row n is row `order[n]` of this one."""
     planes = tuple(Plane.of_zeros(plane.width, packed.rows) for plane in packed.planes)
@@ -47,7 +64,7 @@ def reordered(packed: PackedColumn, order: np.ndarray, segment_rows: int) -> Pac
         rows, tiles = stop - start, -(-(stop - start) // TILE_ROWS)
         parts = [np.zeros(tiles * TILE_ROWS, np.uint32) for _ in planes]
         for old, new, part in zip(packed.planes, planes, parts, strict=True):
-            cpu_target(1).launch(gather_rows, [rows, old.words, old.width, order[start:stop], part], 0)
+            cpu_target(1).launch(_gather_rows, [rows, old.words, old.width, order[start:stop], part], 0)
             cpu_target(1).launch(
                 pack_tiles, [tiles, part, new.width, new.words[packed_words(start, new.width) :]], 0
             )

@@ -9,28 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from smalti.engine.storage.prefetch import AHEAD, prefetch
 from smalti.operators.targets import Kernel
 from smalti.operators.targets.cpu import cpu_target
-from smalti.operators.targets.intrinsics import (
-    Pointer,
-    Worker,
-    address_of,
-    advance,
-    my_rows,
-    pointer_to,
-    prefetch_lines,
-)
+from smalti.operators.targets.intrinsics import Pointer, Worker, advance, my_rows
 
 Run = tuple[int, int, int, int]  # start, stop, depth, and whether its keys are those of that depth
 
 TASK_ROWS = 2**16  # one thread finishes a run of up to this many
 _INSERTED_ROWS = 12
 _KEY_BYTES = 7
-_AHEAD = 16  # texts lie all over memory, so each is asked for this many places early
-
-
-def _prefetch(pointer: Pointer) -> None:
-    prefetch_lines(pointer_to(address_of(pointer), np.uint8), 1)
 
 
 def _read_keys(
@@ -38,9 +26,9 @@ def _read_keys(
 ) -> None:
     """A key's last byte counts the bytes left, up to 8. So a text sorts before itself with a NUL added."""
     for place in range(start, stop):
-        if place + 2 * _AHEAD < stop:
-            _prefetch(advance(offsets, order[place + 2 * _AHEAD]))
-            _prefetch(advance(utf8, offsets[order[place + _AHEAD]] + depth))
+        if place + 2 * AHEAD < stop:
+            prefetch(advance(offsets, order[place + 2 * AHEAD]))
+            prefetch(advance(utf8, offsets[order[place + AHEAD]] + depth))
         first, word = offsets[order[place]] + depth, np.uint64(0)
         left = min(offsets[order[place] + 1] - first, _KEY_BYTES + 1)
         for index in range(8):
@@ -174,7 +162,7 @@ def _copy_texts(
     worker: Worker, rows: int, utf8: Pointer, starts: Pointer, offsets: Pointer, copies: Pointer
 ) -> None:
     for text in my_rows(worker, rows):
-        _prefetch(advance(utf8, starts[min(text + _AHEAD, rows - 1)]))
+        prefetch(advance(utf8, starts[min(text + AHEAD, rows - 1)]))
         source, copy = advance(utf8, starts[text]), advance(copies, offsets[text])
         for index in range(offsets[text + 1] - offsets[text]):
             copy[index] = source[index]
