@@ -43,8 +43,9 @@ def write_packed(path: Path, column: PackedColumn) -> ColumnEntry:
 def read_packed(folder: Path, entry: ColumnEntry, type: SqlType, rows: int) -> PackedColumn:
     packing = entry.packing
     assert packing is not None
-    arrays = _read_row(_map_checked(folder / entry.file, entry))
-    dictionary = Dictionary(arrays["texts"], packing.sorted_texts) if "texts" in arrays else None
+    arrays = _read_row(file := _map_checked(folder / entry.file, entry))
+    texts = arrays.get("texts")
+    dictionary = None if texts is None else Dictionary(_with_padding(texts, file), packing.sorted_texts)
     domain = Domain(type, packing.low, packing.high, packing.nullable, dictionary)
     return PackedColumn(
         rows,
@@ -57,6 +58,16 @@ def read_packed(folder: Path, entry: ColumnEntry, type: SqlType, rows: int) -> P
         as_numpy(arrays["sample"], np.int64).copy(),
         packing.distinct,
         packing.ascending,
+    )
+
+
+def _with_padding(texts: pa.Array, file: pa.Buffer) -> pa.Array:
+    """The file's footer serves as the bytes that kernels read past the last text, which saves a copy."""
+    valid, offsets, data = texts.buffers()
+    if not data:
+        return texts
+    return pa.Array.from_buffers(
+        texts.type, len(texts), [valid, offsets, file[data.address - file.address :]]
     )
 
 

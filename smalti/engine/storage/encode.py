@@ -152,14 +152,16 @@ def _worth_listing(coding: Coding, sampled_values: int, rows: int) -> bool:
 
 
 def _values_present(pieces: Sequence[Piece], domain: Domain, parallel: ParallelMap) -> np.ndarray:
-    def present_in(number: int) -> np.ndarray:
-        piece, present = pieces[number], np.zeros(domain.size, bool)
-        if piece.low is not None:
-            present[np.subtract(piece.values, domain.low, dtype=np.int64, casting="unsafe")] = True
-        return np.flatnonzero(present)
+    present = np.zeros(domain.size, bool)
 
-    offsets = parallel(present_in, range(len(pieces)))
-    return np.unique(np.concatenate(list(offsets))) + domain.low
+    def mark(number: int) -> None:
+        if (piece := pieces[number]).low is not None:
+            own = np.zeros(domain.size, bool)  # since threads that write to the same lines slow each other
+            own[np.subtract(piece.values, domain.low, dtype=np.int64, casting="unsafe")] = True
+            present[np.flatnonzero(own)] = True
+
+    list(parallel(mark, range(len(pieces))))
+    return np.flatnonzero(present) + domain.low
 
 
 def _distinct_if_sorted(pieces: Sequence[Piece], coding: Coding, sample: np.ndarray) -> int | None:
