@@ -96,7 +96,7 @@ def test_bench_loading(monkeypatch):
     monkeypatch.setattr(bench_loading, "_in_new_process", bench_loading._perform)
     shown = output_of("bench", "loading", "--sf", 0.01, "--repeat", 1, "--devices", "cpu", "--format", "json")
     steps = {record["step"]: record for record in json.loads(shown)}
-    assert [record["check"] for record in steps.values() if "check" in record] == ["same"] * 5
+    assert [record["check"] for record in steps.values() if "check" in record] == ["same"] * 6
     assert steps["import tbl"]["disk_mb"] > 0 and steps["process to q2.1"]["duckdb_s"] > 0
 
 

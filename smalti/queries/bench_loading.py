@@ -1,5 +1,6 @@
-"""Times the ways from SSB's files to an answer, beside DuckDB. Every run has a new process."""
+"""Times the ways from files to an answer, beside DuckDB. Every run has a new process."""
 
+import math
 import multiprocessing
 import resource
 import subprocess
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.csv
 from sqlglot import exp
 
 from smalti.database import connect, open_session
@@ -24,10 +26,13 @@ from smalti.errors import Error
 from smalti.inputs import open_folder
 from smalti.queries import reference
 from smalti.queries.suites import read_queries, write_data
+from smalti.queries.wide.tables import make_tables
 from smalti.ssb_data.schema import SCHEMAS
 
 _FIRST_QUERY = "q2.1"
 _COUNT = "select count(*), sum(lo_revenue) from lineorder"
+_CSV_ROWS = 2_000_000  # for each unit of scale
+_CSV_CHECK = "select count(rating), sum(amount), max(day), max(moment), max(price), max(score) from event"
 _DUCKDB_TYPES = {pa.int32(): "INTEGER", pa.int64(): "BIGINT", pa.string(): "VARCHAR"}
 _PROGRAMS = {
     "smalti": "from smalti.cli import main; main()",
@@ -64,6 +69,17 @@ def _generate(scale_factor: float, folder: Path, run: Run) -> None:
         write_data("ssb", scale_factor, folder, folder.name)
 
 
+def _generate_csv(scale_factor: float, folder: Path, run: Run) -> None:
+    """The wide benchmark's events, which have every common type. Above scale 1 they repeat."""
+    with run.timing():
+        copies = math.ceil(scale_factor)
+        events = make_tables(math.ceil(_CSV_ROWS * scale_factor / copies))["event"]
+        folder.mkdir()
+        with pyarrow.csv.CSVWriter(folder / "event.csv", events.schema) as writer:
+            for _ in range(copies):
+                writer.write(events)
+
+
 def _answer(devices: str, folder: Path, queries: Sequence[str], run: Run) -> None:
     with run.timing():
         db = connect(devices=devices)
@@ -72,13 +88,13 @@ def _answer(devices: str, folder: Path, queries: Sequence[str], run: Run) -> Non
     run.keep(answers)
 
 
-def _pack(devices: str, folder: Path, run: Run) -> None:
+def _pack(devices: str, folder: Path, check: str, run: Run) -> None:
     with run.timing():
         session = open_session(devices)
         session.add_tables(open_folder(folder))
         for table in session.tables.values():
             table.pack(table.schema.names)
-    run.keep([session.sql(_COUNT).to_arrow()])
+    run.keep([session.sql(check).to_arrow()])
 
 
 def _import(devices: str, folder: Path, saved: Path, run: Run) -> None:
@@ -107,6 +123,13 @@ def _duckdb_load(folder: Path, saved: Path | None, queries: Sequence[str], run: 
                 connection.execute(f"create table {table} as {rows}")
             connection.execute("checkpoint")
         run.keep([reference.ask_duckdb(connection, query) for query in queries or [_COUNT]])
+
+
+def _duckdb_load_csv(folder: Path, run: Run) -> None:
+    with closing(reference.connect_duckdb()) as connection:
+        with run.timing():
+            connection.execute(f"create table event as from read_csv({_literal(folder / 'event.csv')})")
+        run.keep([reference.ask_duckdb(connection, _CSV_CHECK)])
 
 
 def _literal(path: Path) -> str:
@@ -158,7 +181,7 @@ class _Step:
 
 
 def _steps(devices: str, scale_factor: float, scratch: Path) -> list[_Step]:
-    parquet, text = scratch / "parquet", scratch / "tbl"
+    parquet, text, csv = scratch / "parquet", scratch / "tbl", scratch / "csv"
     saved, theirs = parquet.with_suffix(".smalti"), parquet.with_suffix(".duckdb")
     queries = read_queries("ssb")
     first = queries[_FIRST_QUERY]
@@ -176,9 +199,11 @@ def _steps(devices: str, scale_factor: float, scratch: Path) -> list[_Step]:
     return [
         _Step("generate parquet", partial(_generate, scale_factor, parquet), written=parquet),
         _Step("generate tbl", partial(_generate, scale_factor, text), written=text),
+        _Step("generate csv", partial(_generate_csv, scale_factor, csv), written=csv),
         answering(_FIRST_QUERY, first),
         answering("all 13", *queries.values()),
-        _Step("tbl to memory", partial(_pack, devices, text), partial(_duckdb_load, text, None, ())),
+        _Step("tbl to memory", partial(_pack, devices, text, _COUNT), partial(_duckdb_load, text, None, ())),
+        _Step("csv to memory", partial(_pack, devices, csv, _CSV_CHECK), partial(_duckdb_load_csv, csv)),
         importing(text),
         importing(parquet),
         _Step("open saved", partial(_open, devices, saved), partial(_duckdb_open, theirs)),
