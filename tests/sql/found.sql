@@ -16,3 +16,5 @@ select title, name from region left join ((values (1), (3)) v(n) join store on n
 select trim(note) || colour from sale where regexp_matches(note, '^dun 1[0-9] ');
 -- zeros before a long year
 select year(try_cast(t as date)) from (values ('03382020-02-29'), ('13382020-02-29')) v(t);
+-- NaN in a grouped expression
+select weight in ('nan'::double, 10.0), count(*) from sale group by weight in ('nan'::double, 10.0);

@@ -104,8 +104,14 @@ class Column:
 
 @dataclass(frozen=True)
 class Literal:
-    value: int | float | str | None  # held as `Kind` says
+    value: int | float | str | None = field(compare=False)  # held as `Kind` says
     type: SqlType
+    _identity: object = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        """As parts of an expression, two NaNs are the same and the two zeros are not."""
+        value = self.value
+        object.__setattr__(self, "_identity", value.hex() if isinstance(value, float) else value)
 
 
 @dataclass(frozen=True)

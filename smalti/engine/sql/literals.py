@@ -177,7 +177,7 @@ def _from_decimal(value: Decimal) -> Literal:
     _, digits, exponent = value.as_tuple()
     if isinstance(exponent, int):
         scale = max(-exponent, 0)
-        precision = max(len(digits) + max(exponent, 0), scale)
+        precision = len(digits) + max(exponent, 0) if len(digits) >= scale else scale + 1
         if precision <= MAX_PRECISION:
             return Literal(int(_EXACT.scaleb(value, scale)), decimal(precision, scale))
     return Literal(float("nan") if value.is_nan() else float(value), DOUBLE)

@@ -41,14 +41,6 @@ def unpack_rows(worker: Worker, rows: int, words: Pointer, width: int, codes: Po
         codes[row] = _code_at(words, width, row)
 
 
-@Kernel
-def gather_rows(
-    worker: Worker, rows: int, words: Pointer, width: int, row_ids: Pointer, codes: Pointer
-) -> None:
-    for row in my_rows(worker, rows):
-        codes[row] = _code_at(words, width, np.int64(row_ids[row]))
-
-
 class Packed(NamedTuple):
     addresses: Array  # of the segments, for `load_tile` and `gather`
     words: Array  # which must be kept for as long as the addresses are used
