@@ -51,7 +51,7 @@ class Pair:
         for each in self.session.devices:
             each.tuning = replace(each.tuning, **((CRAMPED if cramped else {}) | (tuning or {})))
             if cramped and each.kind == "cpu":
-                each.tuning = replace(each.tuning, unpack_share=0.3)
+                each.tuning = replace(each.tuning, unpack_share=0.3, lookahead_slots=0)
             for arena in each.arenas if each.kind == "cpu" else ():
                 arena.allocate = _poisoning(arena.allocate)
         self.session.add_tables({name: ArrowSource(table) for name, table in tables.items()})

@@ -194,3 +194,12 @@ def test_bad_options_are_named(options, message):
 def test_logical_devices_are_named_as_such(several):
     with smalti.connect(devices=several) as db:
         assert db.sql("select 1").stats.device.startswith("3 logical devices on ")
+
+
+def test_a_vast_hashed_join_is_split_for_speed(device):
+    keys = np.random.default_rng(3).integers(-(2**63), 2**63 - 1, 3000)
+    table = pa.table({"key": keys[np.arange(6000) % 3000], "n": np.arange(6000)})
+    pair = Pair(device, {"t": table}, tuning={"partitioned_keys": 1000})
+    query = "select count(*), sum(a.n * b.n) from t a join t b using (key)"
+    pair.check(query)
+    assert pair.session.explain(query).count("build a hash table") == 64

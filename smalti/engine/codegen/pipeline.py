@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from smalti.engine.codegen.fields import Relation
+from smalti.engine.codegen.lookahead import Lookahead
 from smalti.engine.codegen.scalar import Lowering
 from smalti.engine.codegen.stages import Stage
 from smalti.engine.codegen.stored import ByRowId, StoredColumns
@@ -27,7 +28,7 @@ from smalti.engine.storage.table import Table
 from smalti.engine.types import BIGINT
 from smalti.operators.block.bitmap import bitmap_words
 from smalti.operators.block.filter import EVERY_CODE
-from smalti.operators.targets.intrinsics import keep_in_step, my_rows
+from smalti.operators.targets.intrinsics import TILE_ROWS, keep_in_step, my_rows, my_tiles, tile_rows
 
 # No machine visits this many rows in a week, so it bounds sums when nothing smaller is proved.
 MOST_ROWS = 2**56
@@ -64,8 +65,9 @@ class Pipeline:
         self.setup, self.head, self.body, self.ending = Section(), Section(), self.writer.section, Section()
         self.notes: list[str] = []
         self.scan: TableScan | None = None
+        self.lookahead: Lookahead | None = None
         self.gathers: list[StoredColumns] = []
-        self.rows_argument = ""
+        self.rows_argument = self._row = ""
         self.source_rows = self.most_rows = rows  # `most_rows` is proved to reach this point
         self.expected_rows = float(rows)
         self.work_a_row = 1.0
@@ -98,7 +100,7 @@ class Pipeline:
     def over_range(cls, name: str, counts: Spread, replicated: bool = False) -> "Pipeline":
         pipeline = cls(name, counts, max(counts) if replicated else sum(counts), replicated)
         writer = pipeline.writer
-        row = writer.fresh("row")
+        row = pipeline._row = writer.fresh("row")
         pipeline.rows_argument, pipeline.body.depth = writer.argument("rows", None), 2
         with writer.writing(pipeline.head):
             writer.enter(f"for {row} in {writer.call(my_rows, 'worker', pipeline.rows_argument)}")
@@ -185,6 +187,26 @@ class Pipeline:
                 self.scan.share_left *= share
             with self.writer.block(f"if not {condition if condition.isidentifier() else f'({condition})'}"):
                 self.writer.do("continue")
+
+    def look_ahead(self, slot: str, slots: int) -> Lookahead:
+        """For prefetching from a hash table. A pipeline uses one at most, and only on some devices."""
+        lookahead = Lookahead(self.writer, slot, slots)
+        if Lookahead.is_cheap(self.body) and (not self.lookahead or slots > 8 * self.lookahead.slots):
+            self.lookahead = lookahead
+        return lookahead
+
+    def range_loops(self, lookahead: Lookahead | None) -> list[Section]:
+        """The loops of a pipeline that scans no table. To look ahead, they take the rows a tile at a time."""
+        if not lookahead:
+            return [self.head, self.body]
+        writer, rows, tiles, loop = self.writer, self.rows_argument, Section(), Section(depth=2)
+        tile, within = writer.fresh("tile"), writer.fresh("within")
+        with writer.writing(tiles):
+            writer.enter(f"for {tile} in {writer.call(my_tiles, 'worker', rows)}")
+        with writer.writing(loop):
+            writer.enter(f"for {within} in {writer.call(tile_rows, 'worker', rows, tile)}")
+            writer.define(self._row, f"np.int64({tile}) * {TILE_ROWS} + {within}")
+        return [tiles, loop, lookahead.section.indented(), loop, self.body.indented()]
 
     def thin(self, share: float) -> None:
         self.complete = False

@@ -115,8 +115,8 @@ class TableScan(StoredColumns):
         """Have the kernel visit only the tiles on a list."""
         self.tile_list = self._writer.argument("tiles", None), self._writer.argument("listed_rows", None)
 
-    def lay_out(self, tuning: Tuning, shared_limit: int, rows: float) -> Form:
-        """`rows` is about how many a device scans."""
+    def lay_out(self, tuning: Tuning, shared_limit: int, rows: float, ahead: Section | None) -> Form:
+        """A device scans about `rows`. `ahead` is the body of a loop to run before the real one."""
         writer, large = self._writer, rows >= tuning.shared_rows
         self._exact_widths = self.table.rows >= tuning.exact_width_rows
         stages, dense = arrange(self.stages, tuning)
@@ -138,7 +138,15 @@ class TableScan(StoredColumns):
                 self._prefetch(stages, tuning)
             if stages:
                 self._run_stages(stages[:dense], stages[dense:], states, [*shared, *stages[:1]], tuning)
-            self._open_row_loop(stages, tuning if large else None)
+            self._load_tiles(stages, tuning if large else None)
+            if ahead:
+                cursor = writer.fresh("cursor")
+                if stages:
+                    writer.do(f"{cursor} = {self._cursor}")
+                self._open_row_loop(cursor if stages else None)
+                head.lines += ahead.lines
+                head.depth -= 1
+            self._open_row_loop(self._cursor if stages else None)
 
         notes = []
         for index, stage in enumerate(stages):
@@ -167,7 +175,7 @@ class TableScan(StoredColumns):
                 writer.do("continue")
         writer.define(self._live, writer.call(valid_rows, "worker", self.rows, tile))
 
-    def _open_row_loop(self, stages: list[Stage], tuning: Tuning | None) -> None:
+    def _load_tiles(self, stages: list[Stage], tuning: Tuning | None) -> None:
         writer, surviving = self._writer, live_shares(stages)[-1]
         for number, (plane, (name, column)) in enumerate(self._tiles.items()):
             tile = self._load_tile(column, plane)
@@ -175,9 +183,12 @@ class TableScan(StoredColumns):
             if much_read and plane.width < 32 and number < _MOST_UNPACKED:
                 tile = writer.call(unpack_all, tile, self._live, writer.call(tile_scratch))
             writer.define(name, tile)
-        if stages:
-            writer.enter(f"while {self._cursor}")
-            writer.do(f"{self._row}, {self._cursor} = {writer.call(next_row, self._live, self._cursor)}")
+
+    def _open_row_loop(self, cursor: str | None) -> None:
+        writer = self._writer
+        if cursor:
+            writer.enter(f"while {cursor}")
+            writer.do(f"{self._row}, {cursor} = {writer.call(next_row, self._live, cursor)}")
         else:
             writer.enter(f"for {self._row} in {writer.call(tile_rows, 'worker', self.rows, self._tile)}")
 

@@ -1,6 +1,7 @@
 """The thresholds behind code generation's choices. Tests lower them to reach rare paths with tiny tables."""
 
 from dataclasses import dataclass
+from math import inf
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Tuning:
     replica_words: int = 2**20  # accumulators are replicated within this many words
     rows_a_replica: int = 2**14  # on a GPU, there is a replica for each so many rows
     sum_runs: bool = True  # on a clustered table, a run of one group is summed in registers
+    lookahead_slots: float = inf  # the slots of a table this large are prefetched, a tile of rows at a time
     long_list: int = 256  # longer lists of a key's matches are shared out among workers
     reduce_build_rows: int = 2**16  # a build side this large may first be cut down by the probe side's keys
 
@@ -38,7 +40,7 @@ class Tuning:
 
     # Devices and passes
     least_passes: int = 1
-    near_table_bytes: int = 0  # if set, a hash table of many times this size is split into parts of this size
+    partitioned_keys: float = inf  # a hashed join of this many keys is quicker in cache-sized passes
     gather_rows: int = 2**17  # up to this many rows are merged or sorted on one device
     exchange_rows: float = 5e7  # the rows that could be scanned in the time that any exchange takes
     late_reading: float = 1  # row ids are sent instead of values if that moves less than this share of bytes

@@ -33,6 +33,9 @@ class Section:
     depth: int = 1
     lines: list[tuple[int, str, tuple[str, ...]]] = field(default_factory=list)
 
+    def indented(self) -> "Section":
+        return Section(self.depth + 1, [(depth + 1, text, names) for depth, text, names in self.lines])
+
 
 @dataclass(frozen=True)
 class Program:

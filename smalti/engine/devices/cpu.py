@@ -24,8 +24,9 @@ _TUNING = Tuning(
     shared_rows=2**20,
     exact_width_rows=2**20,
     sum_runs=False,
+    lookahead_slots=2**17,
     long_list=2**12,
-    near_table_bytes=2**22,
+    partitioned_keys=2**23,
     exchange_rows=2e5,
 )
 

@@ -111,7 +111,11 @@ class _Orderer:
 
         # A stored table makes the better root: its filters run dense, and its keys can prune a subquery.
         root = max(
-            self._leaves, key=lambda leaf: size(leaf) * (8 if isinstance(_unfiltered(leaf), Scan) else 1)
+            self._leaves,
+            key=lambda leaf: (
+                size(leaf) * (8 if isinstance(_unfiltered(leaf), Scan) else 1),
+                self._estimates.rows(leaf),
+            ),
         )
         children: dict[Node, list[Node]] = {root: []}
         best = {leaf: (fan_out(root, leaf), root) for leaf in self._leaves if leaf is not root}

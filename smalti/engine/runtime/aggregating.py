@@ -9,7 +9,7 @@ from smalti.engine.codegen.pipeline import Pipeline
 from smalti.engine.plan.expressions import Column, Expression, columns_in
 from smalti.engine.plan.nodes import Aggregate, Measure, Reduction
 from smalti.engine.runtime.buffers import buffer, resume
-from smalti.engine.runtime.exchange import Shuffle, concatenate, gather, in_passes, passes_for_speed
+from smalti.engine.runtime.exchange import Shuffle, concatenate, gather, in_passes
 from smalti.engine.runtime.grouping import Grouping, group_locally
 from smalti.engine.runtime.run import Run
 from smalti.operators.block.partition import destination_by_hash
@@ -27,7 +27,7 @@ def aggregate(
         measures={column: measure for column, measure in node.measures if column in needed},
         distinct=prod(run.estimates.distinct(key) for column, key in node.keys if column in identifying),
     )
-    passes = max(run.passes(node), _passes_for_speed(run, pipeline, grouping)) if identifying else 1
+    passes = run.passes(node) if identifying else 1
     many_groups = 2 * grouping.distinct > pipeline.expected_rows > run.tuning.gather_rows
     spread = pipeline.devices_with_rows > 1
     if passes > 1 or (spread and (many_groups or any(map(counts_distinct, grouping.measures.values())))):
@@ -47,16 +47,6 @@ def aggregate(
 def _key_words(pipeline: Pipeline, grouping: Grouping) -> list[Part]:
     keys = [grouping.keys[column] for column in grouping.identifying]
     return pack(pipeline.writer, [part for key in keys for part in own_parts(pipeline, key)])
-
-
-def _passes_for_speed(run: Run, pipeline: Pipeline, grouping: Grouping) -> int:
-    groups = min(grouping.distinct, pipeline.expected_rows, pipeline.source_rows) * pipeline.busiest
-    passes = passes_for_speed(run, groups)
-    hashed = (
-        passes > 1
-        and prod(word.size for word in _key_words(pipeline, grouping)) > run.tuning.slots_a_row * groups
-    )
-    return passes if hashed else 1
 
 
 def counts_distinct(measure: Measure) -> bool:

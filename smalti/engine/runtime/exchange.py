@@ -24,10 +24,6 @@ from smalti.operators.block.permute import list_by_destination, take_rows
 from smalti.operators.targets import Array, address_of
 from smalti.operators.targets.block_intrinsics import MOST_TILE_COUNTERS
 
-_HASHED_BYTES_A_KEY = 40
-# Splitting costs about as much as a table of this many parts loses, and each pass costs time to plan.
-_LEAST_SPEED_PASSES, _MOST_SPEED_PASSES = 12, 64
-
 
 @dataclass(frozen=True)
 class Slice:
@@ -219,13 +215,6 @@ def _take(run: Run, field: Field, row_ids: Spread, counts: Spread) -> Field:
             )
         run.launch_kernel(take_rows, counts, source, row_ids, destination)
     return taken
-
-
-def passes_for_speed(run: Run, keys: float) -> int:
-    """Into how many parts to split a device's hash table, so that each stays in the processor's cache."""
-    near = run.tuning.near_table_bytes
-    parts = int(keys * _HASHED_BYTES_A_KEY / near) if near else 0
-    return min(parts, _MOST_SPEED_PASSES, run.most_passes) if parts >= _LEAST_SPEED_PASSES else 1
 
 
 def in_passes(run: Run, passes: int) -> Iterator[int]:

@@ -87,7 +87,7 @@ class _Aggregation:
         else:
             self._index = HashIndex(self._expected_groups, min(possible, pipeline.most_rows))
             self._tables.append(self._index)
-            self._slot, is_new = self._index.insert(writer, words, "group")
+            self._slot, is_new = self._index.insert(pipeline, words, "group")
             pipeline.require(f"{self._slot} >= 0")
             pipeline.notes.append(f"group by {names}: a hash table")
         with writer.block(f"if {is_new}"), pipeline.branch():
@@ -108,7 +108,7 @@ class _Aggregation:
                 self._tables.append(HashIndex(expected, pipeline.most_rows))
                 slot = Part(self._slot, _MOST_SLOTS if self._index else self._slots)
                 key = pack(self._writer, [slot, *own_parts(pipeline, argument)])
-                self._distinct[argument] = self._tables[-1].insert(self._writer, key, "value")[1]
+                self._distinct[argument] = self._tables[-1].insert(pipeline, key, "value")[1]
             counted = both(counted, self._distinct[argument])
         return self._measures.add(column, measure.reduction, value, counted)
 
@@ -119,6 +119,10 @@ class _Aggregation:
             replica = writer.call(my_replica, "worker", replicas)
             mine = writer.let("my_totals", writer.call(advance, totals, f"{replica} * {replica_stride}"))
             private = writer.let("private", writer.call(replica_is_private, replicas))
+
+        if self._index:
+            self._index.prefetch(self._seen)
+            self._index.prefetch(mine, slot_stride)
 
         def update(slot: str, words: list[str]) -> None:
             group = writer.let("group", writer.call(advance, mine, f"{slot} * {slot_stride}"))

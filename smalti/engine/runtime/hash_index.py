@@ -1,11 +1,11 @@
 """A hash table that a pipeline inserts into, and that grows by running the pipeline again."""
 
 from smalti.engine.codegen.keys import Part, as_tuple
-from smalti.engine.codegen.writer import KernelWriter
+from smalti.engine.codegen.pipeline import Pipeline
 from smalti.engine.devices.spread import sliced
 from smalti.engine.runtime.launching import Arguments
 from smalti.engine.runtime.run import Run
-from smalti.operators.block.hash_table import find_key, insert_key
+from smalti.operators.block.hash_table import find_key, home_slot, insert_key
 
 # At a load of one half, so long a search practically never happens.
 _PATIENCE = 128
@@ -17,25 +17,38 @@ class HashIndex:
         self._enough_slots = 2 * most_keys + 1
         self.slots = min(self._enough_slots, int(2 * expected_keys) + 16)
 
-    def insert(self, writer: KernelWriter, key: list[Part], hint: str) -> tuple[str, str]:
+    def insert(self, pipeline: Pipeline, key: list[Part], hint: str) -> tuple[str, str]:
         """Names for the key's slot, which is -1 if the table is too full, and for whether the key is new."""
-        self._words = len(key)
+        writer, self._words = pipeline.writer, len(key)
         self._names = [
             writer.argument(f"{hint}_{name}", None) for name in ("table", "slots", "patience", "full")
         ]
         table, slots, patience, full = self._names
+        self._look_ahead(pipeline, key, table, slots)
         slot, is_new = writer.fresh(f"{hint}_slot"), writer.fresh(f"new_{hint}")
         writer.do(
             f"{slot}, {is_new} = {writer.call(insert_key, table, slots, as_tuple(key), patience, full)}"
         )
         return slot, is_new
 
-    def find(self, writer: KernelWriter, key: list[Part], hint: str) -> str:
+    def find(self, pipeline: Pipeline, key: list[Part], hint: str) -> str:
+        writer = pipeline.writer
         table, slots = (
             writer.argument(f"{hint}_table", self._table),
             writer.argument(f"{hint}_slots", self.slots),
         )
+        self._look_ahead(pipeline, key, table, slots)
         return writer.let(f"{hint}_slot", writer.call(find_key, table, slots, as_tuple(key)))
+
+    def _look_ahead(self, pipeline: Pipeline, key: list[Part], table: str, slots: str) -> None:
+        self._lookahead = pipeline.look_ahead(
+            pipeline.writer.call(home_slot, as_tuple(key), slots), self.slots
+        )
+        self.prefetch(table, len(key))
+
+    def prefetch(self, array: str, stride: str | int = 1) -> None:
+        """After `insert` or `find`: another array that will be read at the key's slot."""
+        self._lookahead.fetch(array, stride)
 
     def allocate(self, run: Run, bound: Arguments, replayed: Arguments) -> None:
         memory = run.zeros(self.slots * self._words + 1)

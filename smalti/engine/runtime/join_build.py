@@ -161,7 +161,7 @@ def _build_by_row(
     slot, slots = words[0].code, words[0].size
     if not has_bitmap or slots > max(run.tuning.small_slots, run.tuning.slots_a_row * rows):
         table.index = HashIndex(rows, rows)
-        slot, slots = table.index.insert(writer, words, "key")[0], table.index.slots
+        slot, slots = table.index.insert(indexing, words, "key")[0], table.index.slots
         table.index.allocate(run, bound, {})
     if lists:
         dtype = np.dtype(np.int32 if max(rows, slots) < 2**31 else np.int64)
@@ -170,7 +170,10 @@ def _build_by_row(
             run.empty(slots, dtype),
             run.empty(2 * rows, dtype),
         )
-        arrays = map(writer.argument, ("counts", "firsts", "places"), (table.counts, table.firsts, places))
+        arrays = [*map(writer.argument, ("counts", "firsts", "places"), (table.counts, table.firsts, places))]
+        if table.index:
+            table.index.prefetch(arrays[0])
+            table.index.prefetch(arrays[1])
         writer.do(writer.call(count_row, *arrays, slot, indexing.value(indexing.index).code))
     indexing.notes.append(
         f"build {'a hash table' if table.index else 'an array'} of {slots:,} slots on {label}"

@@ -9,6 +9,7 @@ from smalti.engine.codegen.pipeline import KeySet, Pipeline
 from smalti.engine.codegen.scalar import NeedsHost
 from smalti.engine.codegen.stages import Stage
 from smalti.engine.codegen.value import ALWAYS, Value, both
+from smalti.engine.devices.spread import Spread
 from smalti.engine.plan.describe import describe
 from smalti.engine.plan.estimates import rows_per_left_row
 from smalti.engine.plan.expressions import TRUE, Column, Expression
@@ -110,17 +111,22 @@ def _look_up(
     elif table.keys:
         found = both(found, writer.call(has_bit, writer.argument(f"{name}_matches", table.keys.bitmap), slot))
     if table.index:
-        slot = table.index.find(writer, words, name)
+        slot = table.index.find(pipeline, words, name)
         found = ALWAYS if present else both(found, f"({slot} >= 0)")
     found = writer.let(f"{name}_found", found)
     if table.counts is None:
         return slot, slot, found
+
+    def by_slot(hint: str, array: Spread | None) -> str:
+        argument = writer.argument(f"{name}_{hint}", array)
+        if table.index:
+            table.index.prefetch(argument)
+        return argument
+
     if table.longest <= 1:  # `found` says all that the counts would, and each array read is a cache miss
-        row = writer.let(
-            f"{name}_row", writer.call(only_row, writer.argument(f"{name}_firsts", table.firsts), slot, found)
-        )
+        row = writer.let(f"{name}_row", writer.call(only_row, by_slot("firsts", table.firsts), slot, found))
         return row, row, found
-    arrays = writer.argument(f"{name}_counts", table.counts), writer.argument(f"{name}_firsts", table.firsts)
+    arrays = by_slot("counts", table.counts), by_slot("firsts", table.firsts)
     first, last = writer.let_many(
         (f"{name}_first", f"{name}_end"), writer.call(match_span, *arrays, slot, found)
     )

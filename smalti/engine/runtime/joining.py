@@ -14,7 +14,7 @@ from smalti.engine.plan.expressions import TRUE, Column, Expression, all_of, col
 from smalti.engine.plan.nodes import Join, JoinKind, Node, columns_of
 from smalti.engine.plan.predicates import JoinKey, join_keys
 from smalti.engine.runtime.buffers import buffer, in_order_of_making, resume
-from smalti.engine.runtime.exchange import Shuffle, broadcast, concatenate, in_passes, passes_for_speed
+from smalti.engine.runtime.exchange import Shuffle, broadcast, concatenate, in_passes
 from smalti.engine.runtime.filtering import filter_rows
 from smalti.engine.runtime.host_calls import settle
 from smalti.engine.runtime.join_build import JoinTable, build_table, most_bits, packed_key
@@ -35,6 +35,7 @@ from smalti.operators.block.partition import destination_by_hash, destination_by
 
 Produce = Callable[[Node, Iterable[Column], KeySets, bool], Pipeline]
 
+_PASSES_FOR_SPEED = 64  # more would cost more to plan than they gain
 _FETCH_BYTES = 32  # what reading one value from afar moves
 
 
@@ -88,8 +89,9 @@ def join(
     only_hashed = (
         not all(coding.coded for coding in codings) or prod(coding.codes for coding in codings) > bits
     )
-    if keys and only_hashed and (len(run.devices) == 1 or strategy == SHUFFLE):
-        passes = max(passes, passes_for_speed(run, build.expected_rows * build.busiest))
+    vast = only_hashed and build.expected_rows * build.busiest >= run.tuning.partitioned_keys
+    if keys and vast and (len(run.devices) == 1 or strategy == SHUFFLE):
+        passes = max(passes, min(_PASSES_FOR_SPEED, run.most_passes))
     shuffles = bool(keys) and (passes > 1 or strategy == SHUFFLE)
     if len(run.devices) > 1 and not build.replicated and (probe.replicated or not shuffles):
         build.position = None

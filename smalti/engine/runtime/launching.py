@@ -72,14 +72,17 @@ class Launcher:
         self.report: Report = run.report(program.name, notes, program.source)
 
     def _render(self, device: Device, purpose: str) -> tuple[Program, Form | None]:
-        pipeline, form = self.pipeline, None
+        pipeline, form, ahead = self.pipeline, None, self.pipeline.lookahead
+        ahead = ahead if ahead and ahead.slots >= device.tuning.lookahead_slots else None
         if pipeline.scan:
             form = pipeline.scan.lay_out(
                 self._scan_tuning(device, pipeline.scan),
                 device.target.shared_bytes,
                 max(pipeline.counts) * (self._pruner.share if self._pruner else 1),
+                ahead.section if ahead else None,
             )
-        sections = [pipeline.setup, form.head if form else pipeline.head, pipeline.body, pipeline.ending]
+        loops = [form.head, pipeline.body] if form else pipeline.range_loops(ahead)
+        sections = [pipeline.setup, *loops, pipeline.ending]
         program = pipeline.writer.render(f"{purpose}_{pipeline.name}", sections)
         if len(program.arguments) > _MOST_ARGUMENTS:
             needed = f"{len(program.arguments):,} columns and constants"

@@ -76,7 +76,7 @@ def buffer_with_slots(
         for number in range(_key_words(source, *span))
     ]
     index = HashIndex(min(2 * distinct, int(pipeline.expected_rows)), pipeline.most_rows)
-    found, is_new = index.insert(writer, key, "slice")
+    found, is_new = index.insert(pipeline, key, "slice")
     with writer.block(f"if {is_new}"):
         example = FieldWriter(writer, "example", text.when(ALWAYS), found)
     slot = Column("slot", BIGINT)

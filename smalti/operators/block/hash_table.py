@@ -22,7 +22,8 @@ def hash_key(key: Key) -> Any:
     return mixed
 
 
-def _home(key: Key, slots: int) -> Any:
+def home_slot(key: Key, slots: int) -> Any:
+    """Where the search for a key starts, and most often ends."""
     return np.int64(multiply_high(hash_key(key), slots))
 
 
@@ -32,7 +33,7 @@ def insert_key(table: Pointer, slots: int, key: Key, patience: int, full: Pointe
     A slot is claimed one word at a time, without a lock. Whoever wins or matches a word goes on to the
     next, so a slot always ends up holding the whole key of the worker that won its last word.
     """
-    slot = _home(key, slots)
+    slot = home_slot(key, slots)
     for attempt in range(patience):
         words = advance(table, slot * len(key))
         found, matched = 0, 0
@@ -52,7 +53,7 @@ def insert_key(table: Pointer, slots: int, key: Key, patience: int, full: Pointe
 
 def find_key(table: Pointer, slots: int, key: Key) -> int:
     """A key's slot, or -1. The table must have an empty slot."""
-    slot = _home(key, slots)
+    slot = home_slot(key, slots)
     while table[slot * len(key)]:
         same = True
         for n in range(len(key)):

@@ -37,9 +37,10 @@ from smalti.operators.targets.llvm import (
 
 
 @intrinsic
-def _prefetch(typing: Any, pointer: Any) -> Lowering:
+def prefetch(typing: Any, pointer: Any) -> Lowering:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), arguments[0], I32(0), I32(2), I32(1))
+        place = builder.bitcast(arguments[0], cgutils.voidptr_t)
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), place, I32(0), I32(2), I32(1))
 
     return types.void(pointer), emit
 
@@ -62,7 +63,7 @@ def send_add(words: Pointer, index: int, value: int) -> None:
 
 def prefetch_lines(words: Pointer, count: int) -> None:
     for half_line in range(2 * count):
-        _prefetch(advance(words, half_line * 16))
+        prefetch(advance(words, half_line * 16))
 
 
 def share_words(words: Pointer, count: int, offset: int) -> Pointer:

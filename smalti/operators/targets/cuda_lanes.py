@@ -89,9 +89,13 @@ def gpu_nanoseconds(typing: Any) -> Lowering:
     return types.int64(), emit
 
 
+def prefetch(pointer: Pointer) -> None:
+    _prefetch(address_of(pointer))
+
+
 def prefetch_lines(words: Pointer, count: int) -> None:
     if _lane() < count:
-        _prefetch(address_of(advance(words, _lane() * LANES)))
+        prefetch(advance(words, _lane() * LANES))
 
 
 def share_words(words: Pointer, count: int, offset: int) -> Pointer:

@@ -41,6 +41,11 @@ def load_if(condition: Number, words: Pointer, index: Number) -> Any:
 
 
 @per_target
+def prefetch(pointer: Pointer) -> None:
+    """Start fetching the cache line at a pointer, which need not be valid."""
+
+
+@per_target
 def prefetch_lines(words: Pointer, count: Number) -> None:
     """Start fetching up to 32 lines of 32 words. All lanes of a tile call this together."""
 
