@@ -63,7 +63,7 @@ class TilePruner:
         wanted = self._wanted_zones(stage, zones)
         if wanted is None:
             return np.ones(len(self._sample), bool)
-        before = np.cumsum([0, *run.observe(wanted, [1] * _ZONES).any(axis=0)])
+        before = np.append(0, run.observe(wanted, [1] * _ZONES).any(axis=0).cumsum())
         least, greatest = zones.bounds.reshape(-1, 2)[self._sample].T
         passing = before[greatest + 1] > before[least]
         if run.dry or passing.mean() <= _WORTH_TESTING:
