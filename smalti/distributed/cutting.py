@@ -25,6 +25,7 @@ from smalti.engine.plan.nodes import (
     UnionAll,
     all_nodes,
     columns_of,
+    needed_definitions,
     rows_scanned,
 )
 from smalti.engine.plan.predicates import join_keys
@@ -110,11 +111,7 @@ class Cutter:
         return Flow(node, split=False)
 
     def _compute(self, node: Compute, needed: set[Column], whole_rows: float) -> Flow:
-        definitions: list[tuple[Column, Expression]] = []
-        for column, value in reversed(node.definitions):
-            if column in needed:
-                definitions.insert(0, (column, value))
-                needed = needed | set(columns_in(value))
+        definitions, needed = needed_definitions(node, needed)
         flow = self._flow(node.input, needed, whole_rows)
         hashed_by = flow.hashed_by + _renamed(flow.hashed_by, definitions)
         return replace(flow, node=Compute(flow.node, tuple(definitions)), hashed_by=hashed_by)

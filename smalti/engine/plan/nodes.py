@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import TYPE_CHECKING
 
-from smalti.engine.plan.expressions import Column, Expression
+from smalti.engine.plan.expressions import Column, Expression, columns_in
 
 if TYPE_CHECKING:
     from smalti.engine.storage.table import Table
@@ -160,6 +160,18 @@ def columns_of(node: Node) -> list[Column]:
         case Shared():
             return [column for column, _ in node.columns]
     return []
+
+
+def needed_definitions(
+    node: Compute, needed: set[Column]
+) -> tuple[list[tuple[Column, Expression]], set[Column]]:
+    """The definitions behind the needed columns, in order, and those columns with all that they read."""
+    definitions: list[tuple[Column, Expression]] = []
+    for column, value in reversed(node.definitions):
+        if column in needed:
+            definitions.insert(0, (column, value))
+            needed = needed | set(columns_in(value))
+    return definitions, needed
 
 
 def all_nodes(root: Node) -> list[Node]:

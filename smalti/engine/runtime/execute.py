@@ -12,7 +12,7 @@ from smalti.engine.codegen.pipeline import KeySets, Pipeline
 from smalti.engine.codegen.scalar import common_domain, convert
 from smalti.engine.codegen.value import Value
 from smalti.engine.devices.spread import Spread
-from smalti.engine.plan.expressions import Column, Expression, Literal, columns_in
+from smalti.engine.plan.expressions import Column, Literal, columns_in
 from smalti.engine.plan.nodes import (
     Aggregate,
     Compute,
@@ -26,6 +26,7 @@ from smalti.engine.plan.nodes import (
     UnionAll,
     all_nodes,
     columns_of,
+    needed_definitions,
 )
 from smalti.engine.runtime.aggregating import aggregate
 from smalti.engine.runtime.buffers import Buffering, buffer, in_order_of_making
@@ -100,11 +101,7 @@ class Executor:
         return pipeline
 
     def _compute(self, node: Compute, needed: set[Column], wanted: KeySets, everywhere: bool) -> Pipeline:
-        definitions: list[tuple[Column, Expression]] = []
-        for column, value in reversed(node.definitions):
-            if column in needed:
-                definitions.insert(0, (column, value))
-                needed = needed | set(columns_in(value))
+        definitions, needed = needed_definitions(node, needed)
         wanted = wanted | {
             value: wanted[column]
             for column, value in node.definitions
