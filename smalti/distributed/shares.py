@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from smalti.distributed.sources import Describer, row_range
+from smalti.distributed.sources import Describer
 from smalti.distributed.statistics import StandIn
 from smalti.engine.session import Session
 from smalti.engine.storage.clustering import ClusteredTable
 from smalti.engine.storage.files import data_errors
 from smalti.engine.storage.layout import Layout
 from smalti.engine.storage.packed import PackedColumn
+from smalti.engine.storage.row_ranges import row_range
 from smalti.engine.storage.table import Table
 from smalti.operators.block.pack import packed_words
 from smalti.operators.targets.intrinsics import TILE_ROWS

@@ -2,8 +2,6 @@
 
 import io
 import pickle
-from collections.abc import Sequence
-from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,23 +12,12 @@ from smalti.distributed.parcels import from_stream, to_stream
 from smalti.engine.storage.appending import pieces_of
 from smalti.engine.storage.delimited.source import DelimitedSource
 from smalti.engine.storage.files import File, data_errors
+from smalti.engine.storage.row_ranges import RowRange, row_range
 from smalti.engine.storage.source import ArrowSource, Source
 from smalti.engine.storage.spool import Spool
 from smalti.engine.types import from_arrow
 from smalti.errors import DataError
 from smalti.saved.table import SavedSource
-
-Run = tuple[Source, int, int, int]  # a source, one of its pieces, a first row in that, and a number of rows
-
-
-class RowRange(Source):
-    def __init__(self, schema: pa.Schema, runs: Sequence[Run]) -> None:
-        self.schema, self.runs = schema, runs
-        self.piece_rows = [rows for *_, rows in runs]
-
-    def read(self, column: str, piece: int) -> pa.Array | pa.ChunkedArray:
-        source, own, first, rows = self.runs[piece]
-        return source.read(column, own).slice(first, rows)
 
 
 class DistantFile:
@@ -55,14 +42,6 @@ class DistantFile:
             self.check()
             self._file = self._kind(self._path)
         return self._file.read(column, chunks)
-
-
-def row_range(source: Source, start: int, stop: int) -> RowRange:
-    runs, starts = [], [0, *accumulate(source.piece_rows)]
-    for (own, piece), (first, end) in zip(pieces_of(source), pairwise(starts), strict=True):
-        if (rows := min(stop, end) - max(start, first)) > 0:
-            runs.append((own, piece, max(0, start - first), rows))
-    return RowRange(source.schema, runs)
 
 
 class _OnlyHere(Exception):

@@ -1,26 +1,19 @@
 """Checks SSB's answers where DuckDB cannot hold the data: they must be the sums of runs over parts of it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import closing
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from smalti.engine.session import Session
+from smalti.engine.storage.row_ranges import row_range
 from smalti.engine.storage.source import Source
 from smalti.engine.storage.table import Progress
 from smalti.queries.reference import Outcome, Verdict
-
-
-class _SomePieces(Source):
-    def __init__(self, source: Source, pieces: Sequence[int]) -> None:
-        self._source, self._pieces = source, pieces
-        self.schema, self.piece_rows = source.schema, [source.piece_rows[piece] for piece in pieces]
-
-    def read(self, column: str, piece: int) -> pa.Array | pa.ChunkedArray:
-        return self._source.read(column, self._pieces[piece])
 
 
 def _totals(answer: pa.Table) -> dict[tuple[Any, ...], int]:
@@ -40,12 +33,13 @@ def check_by_parts(
 ) -> dict[str, Verdict]:
     """Each part of the largest table is read, packed and queried on its own."""
     facts = max(tables, key=lambda name: sum(tables[name].piece_rows))
-    pieces = np.arange(len(tables[facts].piece_rows))
+    piece_rows = tables[facts].piece_rows
+    part_rows = [int(some.sum()) for some in np.array_split(piece_rows, max(1, min(parts, len(piece_rows))))]
     sums: defaultdict[str, Counter[tuple[Any, ...]]] = defaultdict(Counter)
     with closing(Session(devices, progress=progress)) as session:
         session.add_tables(tables)
-        for some in np.array_split(pieces, max(1, min(parts, len(pieces)))):
-            session.add_tables({facts: _SomePieces(tables[facts], some.tolist())})
+        for start, stop in pairwise([0, *accumulate(part_rows)]):
+            session.add_tables({facts: row_range(tables[facts], start, stop)})
             session.load_columns(queries.values())
             for name, query in queries.items():
                 sums[name].update(_totals(session.sql(query).to_arrow()))
