@@ -4,14 +4,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from smalti.engine.storage.packed import PackedColumn, Plane
 from smalti.engine.storage.prefetch import AHEAD, prefetch
-from smalti.operators.block.load import unpack
-from smalti.operators.block.pack import pack_tiles, packed_words, unpack_rows
+from smalti.operators.block.pack import code_at, pack_tiles, packed_words, unpack_rows
 from smalti.operators.targets import Kernel
 from smalti.operators.targets.cpu import core_count, cpu_target
 from smalti.operators.targets.intrinsics import LANES, TILE_ROWS, Pointer, Worker, advance, my_rows
@@ -52,8 +51,7 @@ def _gather_rows(
         lane, bit = advance(words, (later >> 10) * LANES * width + (later & 31)), (later >> 5 & 31) * width
         prefetch(advance(lane, bit & ~31))
         prefetch(advance(lane, (bit + width - 1) & ~31))
-        wanted: Any = np.int64(row_ids[row])
-        codes[row] = unpack((advance(words, (wanted >> 10) * LANES * width), width), wanted & (TILE_ROWS - 1))
+        codes[row] = code_at(words, width, np.int64(row_ids[row]))
 
 
 def reordered(packed: PackedColumn, order: np.ndarray, segment_rows: int) -> PackedColumn:

@@ -31,14 +31,14 @@ def pack_tiles(worker: Worker, tiles: int, codes: Pointer, width: int, words: Po
                     low[LANES + lane] = item_codes[lane] >> (32 - shift)
 
 
-def _code_at(words: Pointer, width: int, row: Any) -> Any:
+def code_at(words: Pointer, width: int, row: Any) -> Any:
     return unpack((advance(words, (row >> 10) * LANES * width), width), row & (TILE_ROWS - 1))
 
 
 @Kernel
 def unpack_rows(worker: Worker, rows: int, words: Pointer, width: int, codes: Pointer) -> None:
     for row in my_rows(worker, rows):
-        codes[row] = _code_at(words, width, row)
+        codes[row] = code_at(words, width, row)
 
 
 class Packed(NamedTuple):
