@@ -14,7 +14,6 @@ from distributed.core import Status
 
 from smalti.distributed.fragments import FragmentSession
 from smalti.distributed.shares import Part, Parts
-from smalti.engine.storage.clustering import zones_of
 from smalti.engine.storage.table import Table
 
 Described = tuple[Part, bytes]
@@ -52,9 +51,7 @@ class Engine(FragmentSession):
             table = self.open(described)
             table.pack(columns)
             if cache:
-                self.placement.load(table, columns)
-                for name in columns if table.layout.cluster_by else ():
-                    zones_of(table, name, self._parts.dimensions[table])
+                self._cache_columns(table, columns, self._parts.dimensions[table])
             return table
 
         return self._exclusively(load)

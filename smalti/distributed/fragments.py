@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from smalti.distributed.parcels import Parcel, TaskReport
 from smalti.distributed.stages import read_fragment
-from smalti.engine.runtime.deliver import deliver
 from smalti.engine.runtime.prepared import Prepared
 from smalti.engine.session import Session
 from smalti.engine.storage.table import Table
@@ -62,8 +61,6 @@ class FragmentSession(Session):
 
         def trace() -> list[str]:
             plan = self._prepared(read_fragment(fragment, stored, [], self.segment_rows), dimensions)
-            run = plan.start(dry=True)
-            deliver(run, plan.query)
-            return self._explanation(run, None, kernels)
+            return self._explanation(self._dry_run(plan), None, kernels)
 
         return self._exclusively(trace)

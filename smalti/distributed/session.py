@@ -22,7 +22,7 @@ from smalti.distributed.statistics import StandIn
 from smalti.distributed.team import Graph, Team
 from smalti.engine.plan.nodes import Query, Scan, all_nodes
 from smalti.engine.result import MemoryUse, Result
-from smalti.engine.session import Parameters, checked_bind, plan_key
+from smalti.engine.session import KEPT_PLANS, Parameters, checked_bind, plan_key
 from smalti.engine.storage.layout import Layout
 from smalti.engine.storage.source import Source
 from smalti.engine.storage.table import Progress, Table
@@ -32,7 +32,6 @@ T = TypeVar("T")
 Reports = dict[tuple[int, int], TaskReport]
 
 CLIENT = "client"
-_KEPT_PLANS = 256
 
 
 class ClusterSession(FragmentSession):
@@ -213,7 +212,7 @@ class ClusterSession(FragmentSession):
             }
             self._catalog.load({stored: names for stored, names in unknown.items() if names})
             self._staged[key] = StagedPlan(query, len(self._team.owners), self._join_strategy, self.limits)
-            if len(self._staged) > _KEPT_PLANS:
+            if len(self._staged) > KEPT_PLANS:
                 self._staged.popitem(last=False)
         self._staged.move_to_end(key)
         return self._staged[key]

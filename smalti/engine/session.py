@@ -35,7 +35,7 @@ from smalti.operators.targets.intrinsics import TILE_ROWS
 Parameters = Sequence[object] | Mapping[str, object] | None
 T = TypeVar("T")
 
-_KEPT_PLANS = 256
+KEPT_PLANS = 256
 _KEPT_HOST_BYTES = HOST_BYTES // 8  # of working memory, between queries
 
 
@@ -138,12 +138,15 @@ class Session:
                 for column, scan in Estimates(bind(text, None, self.tables).root, self.tables).scans.items():
                     names.setdefault(scan.table, {})[column.name] = None
             for table, columns in names.items():
-                self.placement.load(table, list(columns))
-                for name in columns if table.layout.cluster_by else ():
-                    zones_of(table, name, self.tables)
+                self._cache_columns(table, list(columns), self.tables)
 
         texts = list(queries)
         self._exclusively(load)
+
+    def _cache_columns(self, table: Table, columns: Sequence[str], dimensions: Mapping[str, Table]) -> None:
+        self.placement.load(table, columns)
+        for name in columns if table.layout.cluster_by else ():
+            zones_of(table, name, dimensions)
 
     def set_pinned(self, table_name: str, columns: Sequence[str] | None, pinned: bool) -> None:
         def change() -> None:
@@ -203,12 +206,15 @@ class Session:
             if analyze:
                 self._answer(plan)  # so that loading and compiling stay out of the times
                 return self._answer(plan)
-            run = plan.start(dry=True)
-            deliver(run, plan.query)
-            return None, run
+            return None, self._dry_run(plan)
 
         answer, run = self._exclusively(trace)
         return "\n".join([f"device: {self.description}", *self._explanation(run, answer, kernel)])
+
+    def _dry_run(self, plan: Prepared) -> Run:
+        run = plan.start(dry=True)
+        deliver(run, plan.query)
+        return run
 
     def _explanation(self, run: Run, answer: Answer | None, kernel: bool) -> list[str]:
         lines = []
@@ -244,7 +250,7 @@ class Session:
         plan = self._plans.get(key)
         if plan is None:
             plan = self._plans[key] = prepare()
-            if len(self._plans) > _KEPT_PLANS:
+            if len(self._plans) > KEPT_PLANS:
                 self._plans.popitem(last=False)
                 self._forget_unused_tables()
         self._plans.move_to_end(key)
