@@ -1,11 +1,10 @@
 """What a Dask cluster adds to SSB, gains and sends. It starts its own scheduler and workers on loopback."""
 
 import os
-import statistics
-import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,11 @@ from smalti.database import open_session
 from smalti.distributed.connecting import require_dask
 from smalti.distributed.loopback import LoopbackCluster
 from smalti.engine.session import Session
+from smalti.engine.storage.row_ranges import row_range
 from smalti.engine.storage.source import Source
 from smalti.engine.storage.table import Progress
 from smalti.errors import Error
+from smalti.queries.runner import time_runs
 from smalti.queries.suites import read_queries
 from smalti.ssb_data.generator import generate
 
@@ -47,8 +48,6 @@ class _Bench:
 
     def bytes(self, opened: ExitStack) -> Figures:
         """The bytes of rows that leave two workers, for a quarter of the facts and for all."""
-        from smalti.distributed.sources import row_range
-
         session, facts = self._cluster(opened, [None, None]), self._tables["lineorder"]
         quarter = row_range(facts, 0, sum(facts.piece_rows) // _SMALLER_BY)
         figures: Figures = {name: {} for name in self._queries}
@@ -81,8 +80,9 @@ class _Bench:
         for name, query in self._queries.items():
             answers = []
             for heading, session in sessions.items():
-                answers.append(sorted(map(str, session.sql(query).to_arrow().to_pylist())))
-                figures[name][heading] = statistics.median(_ms(session, query) for _ in range(self._repeat))
+                result, timing = time_runs(partial(session.sql, query), self._repeat)
+                answers.append(sorted(map(str, result.to_arrow().to_pylist())))
+                figures[name][heading] = timing.warm_ms
             if answers[0] != answers[1]:
                 raise Error(f"{name}: the answers behind {' and '.join(sessions)} differ")
         return figures
@@ -106,12 +106,6 @@ def run(
                 records.setdefault(name, {"query": name}).update(figures)
     progress("measuring", len(measures), len(measures))
     return list(records.values())
-
-
-def _ms(session: Session, query: str) -> float:
-    started = time.perf_counter()
-    session.sql(query)
-    return (time.perf_counter() - started) * 1000
 
 
 def _with_total(figures: Figures, heading: str, derive: Callable[[dict[str, Any]], float]) -> Figures:

@@ -18,7 +18,6 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.csv
-from sqlglot import exp
 
 from smalti.database import connect, open_session
 from smalti.engine.storage.table import Progress
@@ -117,7 +116,7 @@ def _duckdb_load(folder: Path, saved: Path | None, queries: Sequence[str], run: 
     with closing(reference.connect_duckdb()) as connection:
         with run.timing():
             if saved:
-                connection.execute(f"attach {_literal(saved)} as saved; use saved")
+                connection.execute(f"attach {reference.path_literal(saved)} as saved; use saved")
             for table, names in columns.items():
                 rows = f"select {', '.join(names)} from {_duckdb_reader(folder, table)}"
                 connection.execute(f"create table {table} as {rows}")
@@ -128,16 +127,14 @@ def _duckdb_load(folder: Path, saved: Path | None, queries: Sequence[str], run: 
 def _duckdb_load_csv(folder: Path, run: Run) -> None:
     with closing(reference.connect_duckdb()) as connection:
         with run.timing():
-            connection.execute(f"create table event as from read_csv({_literal(folder / 'event.csv')})")
+            connection.execute(
+                f"create table event as from read_csv({reference.path_literal(folder / 'event.csv')})"
+            )
         run.keep([reference.ask_duckdb(connection, _CSV_CHECK)])
 
 
-def _literal(path: Path) -> str:
-    return exp.Literal.string(path).sql("duckdb")
-
-
 def _duckdb_reader(folder: Path, table: str) -> str:
-    path = _literal(folder / f"{table}.{folder.name}")
+    path = reference.path_literal(folder / f"{table}.{folder.name}")
     if folder.name == "parquet":
         return f"read_parquet({path})"
     types = {field.name: _DUCKDB_TYPES[field.type] for field in SCHEMAS[table]}

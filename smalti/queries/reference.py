@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -53,6 +54,10 @@ def connect_duckdb(threads: int | None = None) -> "DuckDBPyConnection":
     connection = duckdb.connect(config={"threads": threads or core_count(), "temp_directory": ""})
     connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
     return connection
+
+
+def path_literal(path: Path) -> str:
+    return exp.Literal.string(path).sql("duckdb")
 
 
 def ask_duckdb(

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from importlib import resources
@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from smalti.database import Database, connect
+from smalti.database import connect
 from smalti.engine.storage.table import Progress
 from smalti.errors import Error
 from smalti.queries import reference
@@ -61,12 +61,8 @@ def run(
             for name, table in tables.items():
                 checker.from_arrow(table).create(name)
             for interface in interfaces:
-                with ExitStack() as stack:
-                    engines = (
-                        _in_this_process(stack.enter_context(connect(devices=devices)), checker, tables)
-                        if interface == "python"
-                        else stack.enter_context(_as_programs(devices, checker, tables))
-                    )
+                open_engines = _in_this_process if interface == "python" else _as_programs
+                with open_engines(devices, checker, tables) as engines:
                     for case, query in queries.items():
                         progress("running queries", len(records), len(sizes) * len(interfaces) * len(queries))
                         point = {"case": case, "rows": rows, "through": interface}
@@ -74,12 +70,14 @@ def run(
     return records
 
 
+@contextmanager
 def _in_this_process(
-    database: Database, duckdb: "DuckDBPyConnection", tables: dict[str, pa.Table]
-) -> _Engines:
-    for name, table in tables.items():
-        database.load(name, table)
-    return _Engines(lambda query: database.sql(query).to_arrow(), partial(reference.ask_duckdb, duckdb))
+    devices: str, duckdb: "DuckDBPyConnection", tables: dict[str, pa.Table]
+) -> Iterator[_Engines]:
+    with connect(devices=devices) as database:
+        for name, table in tables.items():
+            database.load(name, table)
+        yield _Engines(lambda query: database.sql(query).to_arrow(), partial(reference.ask_duckdb, duckdb))
 
 
 @contextmanager
@@ -92,8 +90,8 @@ def _as_programs(
         with connect(ours, devices=devices) as database:
             for name, table in tables.items():
                 database.load(name, table)
-        quoted = str(theirs).replace("'", "''")
-        duckdb.execute(f"ATTACH '{quoted}'; COPY FROM DATABASE memory TO saved; DETACH saved")
+        quoted = reference.path_literal(theirs)
+        duckdb.execute(f"ATTACH {quoted}; COPY FROM DATABASE memory TO saved; DETACH saved")
 
         def start(out: Path, *arguments: object) -> Path:
             out.unlink(missing_ok=True)
