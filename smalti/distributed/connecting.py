@@ -1,6 +1,5 @@
-"""Opens a session on a cluster. Dask is imported only then."""
+"""Opens a session on a cluster. Dask and asyncio are imported only then, as they slow a start."""
 
-import asyncio
 from typing import Any
 
 from smalti.engine.session import Session
@@ -34,6 +33,8 @@ def open_cluster_session(client: Any, scheduler: str | None, devices: str, **opt
 def connect_to(address: str) -> Any:
     """A client. For a tls:// address, Dask takes the certificates from its own configuration."""
     require_dask()
+    import asyncio
+
     from distributed import Client, Security
     from distributed.comm import connect
 
