@@ -5,7 +5,6 @@ import itertools
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from smalti.engine.storage.delimited.options import TextOptions, option
 from smalti.engine.storage.delimited.text import open_text, open_utf8
 from smalti.engine.storage.source import Source
 from smalti.engine.storage.spool import Spool
+from smalti.engine.storage.threads import parallel
 from smalti.errors import DataError
 from smalti.ssb_data import tpch_schema
 from smalti.ssb_data.schema import SCHEMAS, standard_name
@@ -122,18 +122,16 @@ def _first_row(path: Path, options: TextOptions) -> tuple[str, list[str]] | None
 
 def _read_file(path: Path, schema: pa.Schema, layout: _Layout, options: TextOptions) -> Iterator[pa.Table]:
     rows_before = 0
-    with open_utf8(path, options.encoding) as text, ThreadPoolExecutor(2) as pool:
+    with open_utf8(path, options.encoding) as text:
         for _ in range(options.skip_lines or 0):
             text.readline()
         blocks = iter(lambda: text.read(_BLOCK_BYTES) + text.readline(), b"")
-        parsing = (pool.submit(_read_block, block, schema, layout) for block in blocks)
-        for parsed, _ in itertools.pairwise(itertools.chain(parsing, [None])):  # the next is under way
-            try:
-                rows, count = parsed.result()  # type: ignore[union-attr]
-            except _Fault as fault:
-                raise DataError(f"{path}, row {rows_before + fault.args[0]}{fault.args[1]}") from fault
-            rows_before += count
-            yield rows
+        try:
+            for rows, count in parallel(lambda block: _read_block(block, schema, layout), blocks, 1, "texts"):
+                rows_before += count
+                yield rows
+        except _Fault as fault:
+            raise DataError(f"{path}, row {rows_before + fault.args[0]}{fault.args[1]}") from fault
 
 
 def _read_block(block: bytes, schema: pa.Schema, layout: _Layout) -> tuple[pa.Table, int]:
