@@ -138,7 +138,7 @@ class Database:
     def append_sources(self, sources: Mapping[str, Source]) -> None:
         """Add rows that are open already. A saved database takes all or none."""
         if self._saved:
-            self._saved.append_all(sources)
+            self._saved.append(sources)
         else:
             for name, rows in sources.items():
                 self._session.append_rows(name, rows)

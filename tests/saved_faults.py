@@ -29,7 +29,7 @@ def source(values):
 
 CHANGES = {
     "put": (lambda db: db.put({"a": source([7]), "c": source([8])}), {"a": [7], "b": [3], "c": [8]}),
-    "append": (lambda db: db.append("b", source([4])), {"a": [1, 2], "b": [3, 4]}),
+    "append": (lambda db: db.append({"b": source([4])}), {"a": [1, 2], "b": [3, 4]}),
     "drop": (lambda db: db.drop("a"), {"b": [3]}),
 }
 

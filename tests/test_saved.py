@@ -64,15 +64,15 @@ def test_every_type_and_coding_comes_back_and_clustering_lasts(tmp_path, monkeyp
 
         more = saved_sample.tables()["sales"].slice(0, 10)
         expected = in_cluster_order(pa.concat_tables([rows_of(session.tables["sales"]), more]))
-        db.append("sales", ArrowSource(more))
+        db.append({"sales": ArrowSource(more)})
         assert rows_of(session.tables["sales"]) == expected
         db.drop("shops")
-        db.append("sales", ArrowSource(more))
+        db.append({"sales": ArrowSource(more)})
         assert rows_of(session.tables["sales"]) == pa.concat_tables([expected, more])
         assert session.tables["sales"].layout == saved_sample.SALES_LAYOUT
 
         kinds = saved_sample.tables()["kinds"]
-        db.append("kinds", ArrowSource(kinds))
+        db.append({"kinds": ArrowSource(kinds)})
         assert rows_of(session.tables["kinds"]) == pa.concat_tables([kinds, kinds])
         with pytest.raises(DataError, match="cannot cluster by 'absent'"):
             db.put({"new": source([1])}, {"new": Layout(("absent",))})
@@ -118,7 +118,7 @@ def test_tables_are_replaced_and_dropped_whatever_their_letter_case(tmp_path):
         db.put({"A": source([3])})
         db.drop("B")
         assert [table.name for table in session.tables.values()] == ["A"]
-        for change in (lambda: db.drop("b"), lambda: db.append("b", source([1]))):
+        for change in (lambda: db.drop("b"), lambda: db.append({"b": source([1])})):
             with pytest.raises(DataError, match="there is no table 'b'"):
                 change()
         with pytest.raises(DataError, match="the same table"):
@@ -133,7 +133,7 @@ def test_appending_matches_columns_by_name_and_refuses_loss(tmp_path):
 
     with opened(tmp_path) as (db, session):
         db.put({"t": rows(n=pa.array([1], pa.int32()), s=["m"])})
-        db.append("t", rows(S=["a", None], N=pa.array([-5, 7], pa.int8())))
+        db.append({"t": rows(S=["a", None], N=pa.array([-5, 7], pa.int8()))})
         for bad in [
             rows(n=[2**40], s=["x"]),
             rows(n=[1.5], s=["x"]),
@@ -142,7 +142,7 @@ def test_appending_matches_columns_by_name_and_refuses_loss(tmp_path):
             rows(n=[1], s=["x"], extra=[1]),
         ]:
             with pytest.raises(DataError, match="cannot append to t"):
-                db.append("t", bad)
+                db.append({"t": bad})
         assert rows_of(session.tables["t"]).to_pydict() == {"n": [1, -5, 7], "s": ["m", "a", None]}
 
 
@@ -157,6 +157,6 @@ def test_nested_views_and_dictionaries_survive_clustering_and_appending(tmp_path
     )
     with opened(tmp_path) as (db, session):
         db.put({"t": ArrowSource(data)}, {"t": Layout(("key",))})
-        db.append("t", ArrowSource(data))
+        db.append({"t": ArrowSource(data)})
         first, second = data.to_pylist()
         assert rows_of(session.tables["t"]).to_pylist() == [second, second, first, first]

@@ -113,7 +113,7 @@ def test_a_damaged_column_is_an_error_on_first_use_and_can_be_replaced(path, har
         with pytest.raises(DataError, match=f"damaged: .*0.arrow .*{message}"):
             session.sql("select sum(x) from a")
         with pytest.raises(DataError, match="damaged"):
-            db.append("a", source([1]))
+            db.append({"a": source([1])})
         db.put({"a": source([9])})
     assert contents(path) == {"a": [9], "b": [3]}
 
@@ -164,8 +164,8 @@ def test_a_second_writer_is_refused_and_no_change_is_lost(path):
             assert contents(path) == BEFORE
 
         session.progress = meanwhile
-        first.append("a", source([5]))
-        second.append("a", source([6]))
+        first.append({"a": source([5])})
+        second.append({"a": source([6])})
     assert contents(path)["a"] == [1, 2, 5, 6]
     with pytest.raises(Error, match="closed"):
         first.drop("a")

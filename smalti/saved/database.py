@@ -50,10 +50,7 @@ class SavedDatabase:
             for key in named:
                 entries[key] = self._clustered(key, entries)
 
-    def append(self, name: str, source: Source) -> None:
-        self.append_all({name: source})
-
-    def append_all(self, sources: Mapping[str, Source]) -> None:
+    def append(self, sources: Mapping[str, Source]) -> None:
         """All or none. A table is written afresh, since new values may change any column's coding."""
         with self._changing() as entries:
             found = [(*self._find(name), source) for name, source in sources.items()]
