@@ -88,6 +88,14 @@ def test_bench_operators(monkeypatch):
     assert output_of("bench", "operators", "--size", 4096).split()[-3:] == ["sort", "4,096", "0.500"]
 
 
+def test_bench_literals():
+    shown = output_of("bench", "literals", "q1.1", "q2.1", "--sf", 0.01, "--variants", 2, "--format", "json")
+    assert [(each["query"], each["check"]) for each in json.loads(shown)] == [
+        ("q1.1", "same"),
+        ("q2.1", "same"),
+    ]
+
+
 def test_bench_loading(monkeypatch):
     from smalti.queries import bench_loading
 

@@ -118,6 +118,27 @@ def loading(devices: str, sf: float, no_duckdb: bool, repeat: int, output_format
 
 
 @bench.command()
+@click.argument("names", nargs=-1, metavar="[QUERY]...")
+@devices_option
+@click.option("--sf", type=SCALE, metavar="N", default=1, help="The scale factor.")
+@click.option("--variants", type=click.IntRange(1), default=15, help="Sets of constants for each query.")
+@_report_format
+def literals(names: tuple[str, ...], devices: str, sf: float, variants: int, output_format: str) -> None:
+    """Time what new constants in SSB's queries cost beyond a repeat."""
+    from smalti.display.reports import print_records
+    from smalti.display.terminal import ProgressBars, say
+    from smalti.queries import bench_literals
+
+    with ProgressBars() as progress:
+        device, records = bench_literals.run(devices, sf, names, variants, progress)
+    if output_format == "table":
+        say(f"{device}; SSB at scale factor {sf:g}\n")
+    print_records(records, output_format)
+    if wrong := [each["query"] for each in records if each["check"] == "different"]:
+        raise Error(f"answers differ from those of a new plan: {', '.join(wrong)}")
+
+
+@bench.command()
 @devices_option
 @click.option("--size", "sizes", type=click.IntRange(1), multiple=True, help="A number of keys. Repeatable.")
 @repeat_option
