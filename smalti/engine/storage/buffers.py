@@ -1,5 +1,8 @@
 """Numbers between NumPy and Arrow, uncopied. `pa.array` and `to_numpy` would import pandas, which is slow."""
 
+import mmap
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 
@@ -17,3 +20,14 @@ def as_numpy(array: pa.Array, dtype: np.dtype | type, words: int = 1) -> np.ndar
 
 def as_flags(array: pa.Array) -> np.ndarray:
     return as_numpy(array.cast(pa.uint8()), np.bool_)
+
+
+def own_pages(size: int) -> mmap.mmap:
+    """Zeros that share no page with anything else, so that they can be pinned for a GPU."""
+    try:
+        pages = mmap.mmap(-1, max(1, size), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    except OSError as error:
+        raise MemoryError(f"{size:,} bytes of host memory: {error}") from error
+    with suppress(AttributeError, OSError):  # where the system has them
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return pages
