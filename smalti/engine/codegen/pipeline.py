@@ -149,6 +149,10 @@ class Pipeline:
         return sum(count > 0 for count in self.counts)
 
     @property
+    def index_gives_order(self) -> bool:
+        return self.position is self.row_id and self._ids_follow_devices
+
+    @property
     def already_in_order(self) -> bool:
         """Whether the rows are in order if each is written at its index, one device's after another's."""
         return self.complete and self.position is self.row_id and self._ids_follow_devices

@@ -11,6 +11,7 @@ import numpy as np
 
 from smalti.engine.codegen.tuning import Tuning
 from smalti.engine.devices.arena import Arena
+from smalti.engine.devices.result_pool import ResultPool
 from smalti.operators.targets import Array, Target, address_of
 
 Step = Callable[[], None]
@@ -41,6 +42,7 @@ class Device(ABC):
         # Host memory that kernels can reach: for what exceeds the budget, and for what the host will read.
         self.spill = Arena(self.reserve_on_host, HOST_BYTES // 2, chunk_bytes=2**22)
         self.arenas = self.tables, self.buffers, self.zeroed, self.spill
+        self.results = ResultPool(self.expose, HOST_BYTES // 16)
         self.tuning = replace(
             tuning,
             small_slots=min(tuning.small_slots, working_bytes // 1024),
@@ -104,6 +106,7 @@ class Device(ABC):
         return host
 
     def release(self) -> None:
+        self.results.release()
         for arena in self.arenas:
             arena.release()
 
