@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from smalti.distributed.parcels import ReceivedTable, from_stream, to_stream
-from smalti.engine.runtime.arrow import converter
+from smalti.engine.runtime.arrow import to_arrow
 from smalti.engine.storage.domain import Domain
 from smalti.engine.storage.packed import Coding, PackedColumn
 from smalti.engine.storage.table import Table
@@ -40,10 +40,7 @@ def summarise(packed: PackedColumn, table_rows: int) -> Summary:
         values = domain.dictionary.texts.take(pa.array(codes, mask=~valid))
     else:
         numbers = codes + domain.low if coding.listed is None else coding.listed.take(codes, mode="clip")
-        values, bounds = (
-            converter(domain, domain.type)(numbers, valid, slice(None)),
-            (domain.low, domain.high),
-        )
+        values, bounds = to_arrow(domain, domain.type, numbers, valid), (domain.low, domain.high)
     return Summary(packed.rows, packed.distinct, bounds, to_stream(pa.table({"value": values})))
 
 

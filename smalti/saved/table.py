@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from smalti.engine.runtime.arrow import converter
+from smalti.engine.runtime.arrow import to_arrow
 from smalti.engine.storage.files import data_errors
 from smalti.engine.storage.packed import PackedColumn
 from smalti.engine.storage.reorder import codes_of
@@ -93,4 +93,4 @@ def _decode(column: PackedColumn, type: pa.DataType, start: int, rows: int) -> p
         valid = bits_of(slice(-1, None)) != 0 if domain.nullable else None
         words = [bits_of(slice(at, at + 2)) for at in (0, 2)[: 1 + domain.wide]]
         values = np.stack(words, axis=1).ravel().view(np.float64 if domain.floating else np.int64)
-    return converter(domain, domain.type)(values, valid, slice(None)).cast(type)
+    return to_arrow(domain, domain.type, values, valid).cast(type)

@@ -3,28 +3,37 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
 
 from smalti.engine.codegen.fields import Relation
 from smalti.engine.codegen.pipeline import Pipeline
-from smalti.engine.devices.device import Device, host_view
+from smalti.engine.devices.device import Device, Step, host_view
 from smalti.engine.devices.spread import Spread, each
 from smalti.engine.plan.expressions import Column
 from smalti.engine.plan.nodes import Compute, Query, Sort
 from smalti.engine.plan.repeating import counts_repeat
-from smalti.engine.runtime.arrow import Converter, converter
+from smalti.engine.runtime.arrow import (
+    BatchWriter,
+    HostWriter,
+    Source,
+    dictionary_arrays,
+    scratch_words,
+    write_on_device,
+)
 from smalti.engine.runtime.buffers import Buffering
 from smalti.engine.runtime.execute import Executor
 from smalti.engine.runtime.ordering import buffer_for_sorting
-from smalti.engine.runtime.run import Run
+from smalti.engine.runtime.recording import Work, side_by_side
+from smalti.engine.runtime.run import INT64, Run
 from smalti.engine.runtime.sorting import Unsorted, sort_on_devices
 from smalti.operators.targets import Array, address_of
-from smalti.operators.targets.cpu import cpu_target
 
-_CHUNKED_ROWS = 2**18
-_STAGED_BYTES = 2**29  # an array up to this size comes to the host through pinned memory, inside the graph
+_TEXTS_A_ROW = (
+    64  # a dictionary with more than this for each row of a result is not worth sending to a device
+)
 
 
 def deliver(run: Run, query: Query) -> Callable[[], pa.Table]:
@@ -33,10 +42,14 @@ def deliver(run: Run, query: Query) -> Callable[[], pa.Table]:
     unsorted = run_to_last_sort(run, query, outputs, for_host=True)
     if unsorted.words and unsorted.relation.rows <= run.tuning.host_sort_rows:
         run.report("sort on the host")
-    else:
-        relation = sorted_result(run, unsorted, outputs, for_host=True)
-        unsorted = Unsorted(relation, [], 0, relation.rows)
-    return (lambda: pa.table({})) if run.dry else _fetch(run, unsorted, outputs)
+        return _written_by_host(run, unsorted, outputs)
+    relation = sort_on_devices(run, unsorted)
+    by_devices = _suits_devices(run, relation, outputs)
+    if unsorted.words or not by_devices:  # rows that are far apart are best read in all columns at once
+        relation = lined_up(run, relation, outputs, for_host=not by_devices)
+    if by_devices:
+        return _written_by_devices(run, relation, outputs)
+    return _written_by_host(run, Unsorted(relation, [], 0, relation.rows), outputs)
 
 
 def result_columns(query: Query) -> list[Column]:
@@ -57,89 +70,103 @@ def run_to_last_sort(run: Run, query: Query, outputs: list[Column], for_host: bo
     return buffer_for_sorting(run, pipeline, last, outputs, for_host)
 
 
-def sorted_result(run: Run, unsorted: Unsorted, outputs: list[Column], for_host: bool) -> Relation:
-    relation = sort_on_devices(run, unsorted)
+def lined_up(run: Run, relation: Relation, outputs: list[Column], for_host: bool) -> Relation:
+    """A sorted relation whose rows lie in their order."""
     if relation.sequence is None:
         return relation
     return Buffering(run, Pipeline.over_relation(relation, "sorted"), outputs, for_host).fill()
 
 
-def _fetch(run: Run, unsorted: Unsorted, outputs: list[Column]) -> Callable[[], pa.Table]:
+def _suits_devices(run: Run, relation: Relation, outputs: list[Column]) -> bool:
+    texts = sum(len(relation.fields[column].domain.dictionary or ()) for column in outputs)
+    sent = texts * (run.devices[0].cache_bytes is not None)
+    return relation.rows > max(run.tuning.host_sort_rows, sent // _TEXTS_A_ROW)
+
+
+def _no_table() -> pa.Table:
+    return pa.table({})
+
+
+def _written_by_devices(run: Run, relation: Relation, outputs: list[Column]) -> Callable[[], pa.Table]:
+    """Each device makes a batch of its own rows."""
+    run.report("write Arrow columns")
+    if run.dry:
+        return _no_table
+    fields = [relation.fields[column] for column in outputs]
+    domains = [field.domain for field in fields]
+    scratch = run.empty_buffer(each(scratch_words, run.devices, relation.counts, domains), INT64)
+    writers = []
+    for index, (device, rows) in enumerate(zip(run.devices, relation.counts, strict=True)):
+        if rows:
+            sources = [
+                Source(
+                    column.name,
+                    column.type,
+                    field.domain,
+                    field.values[index],
+                    field.valid[index] if field.valid else None,
+                    dictionary_arrays(field.domain, partial(run.placement.constant, device)),
+                )
+                for column, field in zip(outputs, fields, strict=True)
+            ]
+            order = relation.sequence[index] if relation.sequence else None
+            writers.append(BatchWriter(device, rows, sources, order, scratch[index]))
+    return partial(_write_batches, writers)
+
+
+def _write_batches(writers: list[BatchWriter]) -> pa.Table:
+    batches: dict[BatchWriter, pa.RecordBatch] = {}
+
+    def write(writer: BatchWriter) -> None:
+        batches[writer] = write_on_device(writer)
+
+    behind = writers
+    while behind:
+        side_by_side([Work(writer.device, partial(write, writer), False) for writer in behind])()
+        widest = np.max([writer.widenings for writer in writers], axis=0).tolist()
+        behind = [writer for writer in writers if writer.widenings != widest]
+        for writer in behind:  # all batches must have the same types
+            writer.widen(widest)
+    return pa.Table.from_batches([batches[writer] for writer in writers])
+
+
+def _written_by_host(run: Run, unsorted: Unsorted, outputs: list[Column]) -> Callable[[], pa.Table]:
+    if run.dry:
+        return _no_table
     relation, window = unsorted.relation, slice(unsorted.start, unsorted.stop)
-    fetchers, readers = [_fetcher(run, relation.fields[word].values) for word in reversed(unsorted.words)], []
+    keys = [_on_host(run, relation.fields[word].values) for word in reversed(unsorted.words)]
+    sources = []
     for column in outputs:
         field = relation.fields[column]
-        readers.append((converter(field.domain, column.type), len(fetchers), field.valid is not None))
-        fetchers += [_fetcher(run, arrays) for arrays in field.arrays]
-    names, words = [column.name for column in outputs], len(unsorted.words)
+        arrays = _on_host(run, field.values), _on_host(run, field.valid) if field.valid else None
+        sources.append(
+            Source(column.name, column.type, field.domain, *arrays, dictionary_arrays(field.domain))
+        )
+    rows = unsorted.stop - unsorted.start
+    order = np.empty(rows, np.int64)
+    write = HostWriter(rows, sources, order if keys else None)
 
     def result() -> pa.Table:
-        host = [fetch() for fetch in fetchers]
-        rows = window if not words else (np.lexsort(host[:words]) if words > 1 else host[0].argsort())[window]
-        columns = [
-            _converted(convert, host[at], host[at + 1] if nullable else None, rows)
-            for convert, at, nullable in readers
-        ]
-        return pa.Table.from_arrays(columns, names)
+        if keys:
+            order[:] = (np.lexsort(keys) if len(keys) > 1 else keys[0].argsort())[window]
+        return pa.Table.from_batches([write()])
 
     return result
 
 
-def _converted(
-    convert: Converter, values: np.ndarray, valid: np.ndarray | None, rows: np.ndarray | slice
-) -> pa.Array | pa.ChunkedArray:
-    """Many rows are converted in chunks, side by side, unless their types then differ."""
-    if isinstance(rows, slice) and rows.stop - rows.start > _CHUNKED_ROWS:
-        first = rows.start
-        chunks = cpu_target().in_parts(
-            lambda part: convert(values, valid, slice(first + part.start, first + part.stop)),
-            rows.stop - first,
-        )
-        if len({chunk.type for chunk in chunks}) == 1:
-            return pa.chunked_array(chunks)
-    return convert(values, valid, rows)
+def _on_host(run: Run, arrays: Spread) -> np.ndarray:
+    """All devices' arrays end to end, once they have finished."""
+    filled = [(device, array) for device, array in zip(run.devices, arrays, strict=True) if len(array)]
+    if not filled:
+        return np.empty(0, arrays[0].dtype)
+    device, whole = filled[0]
+    if len(filled) > 1 or not (device.cache_bytes is None or device.spill.holds(address_of(whole))):
+        starts = [0, *accumulate(map(len, arrays))]
+        whole = run.on_host(run.only_first(starts[-1]), whole.dtype)[0]
 
+        def copying(device: Device, array: Array, start: int) -> Step | None:
+            return partial(device.copy, whole[start : start + len(array)], array) if len(array) else None
 
-def _fetcher(run: Run, arrays: Spread) -> Callable[[], np.ndarray]:
-    """A function that gives all devices' arrays end to end, once they have finished."""
-
-    def on_host(device: Device, array: Array) -> bool:
-        return device.cache_bytes is None or device.spill.holds(address_of(array))
-
-    staged = each(
-        lambda device, array: len(array) * (not on_host(device, array) and array.nbytes <= _STAGED_BYTES),
-        run.devices,
-        arrays,
-    )
-    if any(staged):
-        copies = each(
-            lambda copy, array, count: copy if count else array,
-            run.on_host(staged, arrays[0].dtype),
-            arrays,
-            staged,
-        )
-        run.step(
-            each(
-                lambda device, copy, array, count: partial(device.copy, copy, array) if count else None,
-                run.devices,
-                copies,
-                arrays,
-                staged,
-            ),
-            queued=True,
-        )
-        arrays = copies
-    parts: list[Callable[[], np.ndarray]] = [
-        partial(_kept, host_view(array), array) if on_host(device, array) else partial(device.to_host, array)
-        for device, array in zip(run.devices, arrays, strict=True)
-        if len(array)
-    ]
-    return (
-        parts[0]
-        if len(parts) == 1
-        else lambda: np.concatenate([np.empty(0, arrays[0].dtype), *(part() for part in parts)])
-    )
-
-
-def _kept(view: np.ndarray, _owner: Array) -> np.ndarray:
-    return view
+        run.step(each(copying, run.devices, arrays, Spread(starts[:-1])), queued=True)
+    run.keep_alive(whole)
+    return host_view(whole)

@@ -15,7 +15,7 @@ from smalti.engine.codegen.value import Value
 from smalti.engine.devices.spread import Spread, each
 from smalti.engine.plan.describe import describe
 from smalti.engine.plan.expressions import Call, Column, Expression, Literal, columns_in, walk
-from smalti.engine.runtime.arrow import converter
+from smalti.engine.runtime.arrow import to_arrow
 from smalti.engine.runtime.buffers import buffer, resume
 from smalti.engine.runtime.run import Run
 from smalti.engine.runtime.slices import buffer_with_slots, distinct_slices, is_plain_literal
@@ -93,9 +93,8 @@ def _scalar(literal: Expression) -> pa.Scalar:
 
 def _fetch(run: Run, field: Field, index: int, argument: Expression) -> pa.Array:
     values, *valid = (run.devices[index].to_host(arrays[index]) for arrays in field.arrays)
-    return converter(field.domain, argument.type, large_text=True)(
-        values, valid[0] if valid else None, slice(None)
-    )
+    array = to_arrow(field.domain, argument.type, values, *valid)
+    return array.cast(pa.large_string()) if argument.type.kind is Kind.TEXT else array
 
 
 def _store(run: Run, counts: Spread, call: Call, evaluate: Callable[[int], pa.Array]) -> Field:

@@ -7,9 +7,10 @@ import numpy as np
 from smalti.engine.codegen.fields import Field
 from smalti.engine.plan.expressions import Column
 from smalti.engine.plan.nodes import Query
-from smalti.engine.runtime.deliver import result_columns, run_to_last_sort, sorted_result
+from smalti.engine.runtime.deliver import lined_up, result_columns, run_to_last_sort
 from smalti.engine.runtime.exchange import gather_on_first
 from smalti.engine.runtime.run import Run
+from smalti.engine.runtime.sorting import sort_on_devices
 from smalti.engine.types import BIGINT, Kind
 from smalti.errors import DeviceError, QueryError
 
@@ -24,10 +25,8 @@ def deliver_on_device(run: Run, query: Query) -> dict[str, Any]:
             raise QueryError(f"CuPy has no type for {column.name}, which is {column.type}: {advice}")
     if len({column.name for column in outputs}) < len(outputs):
         raise QueryError("the columns of a CuPy result need different names")
-    relation = sorted_result(
-        run, run_to_last_sort(run, query, outputs, for_host=False), outputs, for_host=False
-    )
-    relation = gather_on_first(run, relation)
+    relation = sort_on_devices(run, run_to_last_sort(run, query, outputs, for_host=False))
+    relation = gather_on_first(run, lined_up(run, relation, outputs, for_host=False))
     with device.active():
         arrays = {
             column.name: _copied(device.target.xp, relation.fields[column], column) for column in outputs

@@ -13,7 +13,8 @@ from smalti.engine.devices.device import Device, Step
 from smalti.engine.devices.spread import each
 from smalti.engine.plan.expressions import Column
 from smalti.engine.plan.nodes import Sort, SortKey
-from smalti.engine.runtime.buffers import Buffering
+from smalti.engine.runtime.buffers import Buffering, in_order_of_making
+from smalti.engine.runtime.marking import buffer_in_place, worth_marking
 from smalti.engine.runtime.run import INT64, Run
 from smalti.engine.runtime.sorting import Unsorted, sorted_rows
 from smalti.engine.storage.domain import Domain
@@ -27,7 +28,10 @@ _NO_BAR = HostArray(np.array([BIGINT.limits[1]]))
 def buffer_for_sorting(
     run: Run, pipeline: Pipeline, node: Sort, columns: Iterable[Column], for_host: bool = False
 ) -> Unsorted:
-    writer, keys = pipeline.writer, node.keys
+    writer, keys, columns = pipeline.writer, node.keys, in_order_of_making(columns)
+    if not keys and node.limit is None and not node.offset and worth_marking(run, pipeline, columns):
+        relation = buffer_in_place(run, pipeline, columns)
+        return Unsorted(relation, [], 0, relation.rows)
     if not keys and pipeline.position and not pipeline.already_in_order:
         keys = (SortKey(pipeline.position),)
     pipeline.position = None

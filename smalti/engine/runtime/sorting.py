@@ -39,6 +39,8 @@ class Unsorted:
 def sort_on_devices(run: Run, unsorted: Unsorted) -> Relation:
     """The wanted rows, in order from the first device's to the last's."""
     relation, words, stop = unsorted.relation, unsorted.words, unsorted.stop
+    if relation.sequence is not None:
+        return relation
     if not words or unsorted.start == stop:
         return replace(relation.cut(*_windows(relation, unsorted)), in_order=True)
     room = max(1, min(device.sort_bytes for device in run.devices) // _SORT_BYTES_A_ROW)
@@ -55,6 +57,10 @@ def sort_on_devices(run: Run, unsorted: Unsorted) -> Relation:
         relation = gather(run, relation)
         edges = _whole(relation)
     return _sort_ranges(run, relation, words, edges, *_windows(relation, unsorted))
+
+
+def row_id_dtype(rows: int) -> np.dtype:
+    return np.dtype(np.int32 if rows < 2**31 else np.int64)
 
 
 def _whole(relation: Relation) -> Spread:
@@ -115,7 +121,7 @@ def _sort_ranges(
 ) -> Relation:
     """Sort the rows between each two edges, as far as they fall between a device's start and stop."""
     counts = each(lambda start, stop: stop - start, starts, stops)
-    dtype = np.dtype(np.int32 if max(relation.counts) < 2**31 else np.int64)
+    dtype = row_id_dtype(max(relation.counts))
     sequences = run.empty_buffer(counts, dtype)
 
     def sorting(

@@ -1,5 +1,7 @@
 """Kernels over lists of row ids."""
 
+from typing import Any
+
 import numpy as np
 
 from smalti.operators.block.load import valid_rows
@@ -11,11 +13,15 @@ from smalti.operators.targets.intrinsics import (
     Pointer,
     Worker,
     advance,
+    count_ones,
     my_rows,
     my_tiles,
     next_row,
     survivors,
+    trailing_zeros,
 )
+
+MARKED_RUN = 64  # rows, each with a byte that is 0 or 1
 
 
 @Kernel
@@ -34,6 +40,29 @@ def add_to_rows(worker: Worker, rows: int, first: int, row_ids: Pointer) -> None
 def take_rows(worker: Worker, rows: int, values: Pointer, row_ids: Pointer, taken: Pointer) -> None:
     for row in my_rows(worker, rows):
         taken[row] = values[row_ids[row]]
+
+
+def _marks_as_bits(marks: Pointer, run: int) -> Any:
+    bits = np.uint64(0)
+    for word in range(8):  # the product gathers each byte's lowest bit in its top byte
+        byte = np.uint64(marks[8 * run + word]) * np.uint64(0x0102040810204080) >> np.uint64(56)
+        bits |= byte << np.uint64(8 * word)
+    return np.int64(bits)
+
+
+@Kernel
+def count_marks(worker: Worker, runs: int, marks: Pointer, counts: Pointer) -> None:
+    for run in my_rows(worker, runs):
+        counts[run] = count_ones(_marks_as_bits(marks, run))
+
+
+@Kernel
+def list_marks(worker: Worker, runs: int, marks: Pointer, starts: Pointer, row_ids: Pointer) -> None:
+    for run in my_rows(worker, runs):
+        bits, at = _marks_as_bits(marks, run), starts[run]
+        while bits:
+            row_ids[at] = run * MARKED_RUN + trailing_zeros(bits)
+            bits, at = np.int64(np.uint64(bits) & np.uint64(bits) - np.uint64(1)), at + 1
 
 
 def _destination(row: int, destinations: Pointer) -> int:
