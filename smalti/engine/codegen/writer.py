@@ -54,7 +54,7 @@ class KernelWriter:
     def __init__(self) -> None:
         self.section = Section()
         self.arguments: dict[str, Argument] = {}
-        self._names = set(_RESERVED)
+        self._names: set[str] = set()
         self._functions: dict[Callable[..., Any], str] = {}
         self._failures: list[str] = []
         self._guards: list[str] = []
@@ -63,7 +63,7 @@ class KernelWriter:
         """An unused variable name that resembles any text."""
         name = stem = _stem(hint)
         number = 1
-        while name in self._names:
+        while name in self._names or name in _RESERVED:
             number += 1
             name = f"{stem}_{number}"
         self._names.add(name)
@@ -89,7 +89,10 @@ class KernelWriter:
 
     def let(self, hint: str, code: str) -> str:
         """A variable for code that has no effects. If nothing reads it, the line is left out."""
-        return code if code.isidentifier() else self.let_many((hint,), code)[0]
+        if code.isidentifier():
+            return code
+        self.define(name := self.fresh(hint), code)
+        return name
 
     def let_many(self, hints: tuple[str, ...], code: str) -> tuple[str, ...]:
         """Like `let`, for code that gives a tuple."""
@@ -147,8 +150,8 @@ class KernelWriter:
         used: set[str] = set()
         body: list[str] = []
         for depth, text, defined in reversed([line for section in sections for line in section.lines]):
-            if not defined or used.intersection(defined):
-                used.update(_NAME.findall(text))
+            if not defined or not used.isdisjoint(defined):
+                used.update(_names_in(text))
                 body.append("    " * depth + text)
         arguments = {name: value for name, value in self.arguments.items() if name in used}
         if self._failures:
@@ -157,6 +160,11 @@ class KernelWriter:
         source = "\n".join([f"def {name}({', '.join(['worker', *arguments])}):", *reversed(body)])
         functions = tuple((name, function) for function, name in self._functions.items() if name in used)
         return Program(name, source, _define(name, source, functions), arguments, tuple(self._failures))
+
+
+@lru_cache(maxsize=4096)
+def _names_in(line: str) -> frozenset[str]:
+    return frozenset(_NAME.findall(line))
 
 
 @lru_cache(maxsize=4096)

@@ -1,6 +1,7 @@
 """Values that differ by device. A pipeline is written once, and launched on every device with its own."""
 
 from collections.abc import Callable
+from itertools import repeat
 from typing import Any
 
 
@@ -14,8 +15,8 @@ def on_device(value: Any, index: int) -> Any:
 
 def each(function: Callable[..., Any], *arguments: Any) -> Spread:
     """Apply a function for each device. Arguments that are not spread are the same for all."""
-    count = next(len(argument) for argument in arguments if isinstance(argument, Spread))
-    return Spread(function(*(on_device(argument, index) for argument in arguments)) for index in range(count))
+    assert Spread in map(type, arguments)
+    return Spread(map(function, *[own if type(own) is Spread else repeat(own) for own in arguments]))
 
 
 def sliced(arrays: Spread, start: Any, stop: Any) -> Spread:

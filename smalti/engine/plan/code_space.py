@@ -24,7 +24,7 @@ def union(spans: Iterable[tuple[int, int]]) -> Spans:
 
 def complement(spans: Spans, end: int) -> Spans:
     edges = [0, *(edge for span in spans for edge in span), end]
-    return union(zip(edges[::2], edges[1::2], strict=True))
+    return [(start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True) if start < stop]
 
 
 def intersection(left: Spans, right: Spans) -> Spans:
@@ -36,8 +36,7 @@ def share_within(packed: PackedColumn, spans: Spans) -> float:
     """The estimated share of rows whose code is in the spans."""
     if not spans or not packed.rows:
         return 0.0
-    edges = packed.sample.searchsorted(np.array(spans, np.int64))
-    sampled = int((edges[:, 1] - edges[:, 0]).sum())
+    sampled = sum(stop - start for start, stop in packed.sample.searchsorted(spans).tolist())
     if sampled >= 8 or len(packed.sample) == packed.rows:
         return sampled / len(packed.sample)
     return min(sum(stop - start for start, stop in spans) / packed.coding.codes, 8 / len(packed.sample))

@@ -90,7 +90,8 @@ class Estimates:
             if spans is None:
                 others.append(term)
             else:
-                allowed[columns[0]] = intersection(allowed.get(columns[0], spans), spans)
+                earlier = allowed.get(columns[0])
+                allowed[columns[0]] = spans if earlier is None else intersection(earlier, spans)
         return allowed, others
 
     def selectivity(self, predicate: Expression) -> float:

@@ -8,7 +8,9 @@ type, and only going past 128 bits is an error.
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
+from functools import cached_property
 from itertools import count
+from operator import is_
 
 from smalti.engine.types import BOOLEAN, SqlType
 
@@ -120,6 +122,10 @@ class Call:
     arguments: tuple["Expression", ...]
     type: SqlType
 
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(columns_in(*self.arguments))
+
 
 Expression = Column | Literal | Call
 
@@ -135,7 +141,12 @@ def walk(expression: Expression) -> Iterator[Expression]:
 
 def columns_in(*expressions: Expression) -> list[Column]:
     """The columns that the expressions read, in order of first use."""
-    found = (part for expression in expressions for part in walk(expression) if isinstance(part, Column))
+    found: list[Column] = []
+    for expression in expressions:
+        if isinstance(expression, Column):
+            found.append(expression)
+        elif isinstance(expression, Call):
+            found += expression.columns
     return list(dict.fromkeys(found))
 
 
@@ -145,12 +156,15 @@ def transform(expression: Expression, change: Callable[[Expression], Expression 
     if changed is not None:
         return changed
     if isinstance(expression, Call):
-        arguments = tuple(transform(argument, change) for argument in expression.arguments)
-        return Call(expression.op, arguments, expression.type)
+        arguments = tuple([transform(argument, change) for argument in expression.arguments])
+        if not all(map(is_, arguments, expression.arguments)):
+            return Call(expression.op, arguments, expression.type)
     return expression
 
 
 def substitute(expression: Expression, replacements: Mapping[Column, Expression]) -> Expression:
+    if not replacements:
+        return expression
     return transform(expression, lambda part: replacements.get(part) if isinstance(part, Column) else None)
 
 

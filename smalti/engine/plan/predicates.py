@@ -35,9 +35,10 @@ def factored(predicate: Expression) -> list[Expression]:
 
 def implied_within(predicate: Expression, columns: Collection[Column]) -> Expression | None:
     """What an OR over several tables implies for the columns of one."""
-    sides = operands(Op.OR, predicate)
+    if len(sides := operands(Op.OR, predicate)) == 1:
+        return None
     local = [all_of(part for part in conjuncts(side) if reads_only(part, columns)) for side in sides]
-    return None if len(sides) == 1 or TRUE in local else condition(Op.OR, *local)
+    return None if TRUE in local else condition(Op.OR, *local)
 
 
 def reads_only(expression: Expression, columns: Collection[Column]) -> bool:

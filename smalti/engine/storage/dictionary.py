@@ -54,8 +54,14 @@ class Dictionary:
 
     def span(self, text: str) -> tuple[int, int]:
         """In an ordered dictionary, the first code not below `text` and the first code above it."""
+        if self.small:
+            return bisect_left(self._strings, text), bisect_right(self._strings, text)
         key = pa.LargeStringScalar.as_py
         return bisect_left(self.texts, text, key=key), bisect_right(self.texts, text, key=key)
+
+    @cached_property
+    def _strings(self) -> list[str]:
+        return self.texts.to_pylist()
 
     @cached_property
     def offsets(self) -> np.ndarray:

@@ -137,7 +137,7 @@ class Lowering:
         finally:
             self._skips = skips
         code, valid = self.writer.let(column.name, value.code), self.writer.let("valid", value.valid)
-        return replace(value, code=code, valid=valid)
+        return Value(code, value.domain, valid)
 
     def _call(self, call: Call) -> Value:
         if call in self.computed:
