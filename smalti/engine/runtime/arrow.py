@@ -215,7 +215,7 @@ def _host() -> Device:
 
 
 class HostWriter:
-    """A small batch's time is mostly Python's. So its block is kept, written again, and copied in one call."""
+    """A small batch's time is mostly Python's, so its block is kept to be written again and copied whole."""
 
     def __init__(self, rows: int, sources: Sequence[Source], order: np.ndarray | None) -> None:
         words = scratch_words(_host(), rows, [source.domain for source in sources])

@@ -162,7 +162,9 @@ def _on_host(run: Run, arrays: Spread) -> np.ndarray:
     device, whole = filled[0]
     if len(filled) > 1 or not (device.cache_bytes is None or device.spill.holds(address_of(whole))):
         starts = [0, *accumulate(map(len, arrays))]
-        whole = run.on_host(run.only_first(starts[-1]), whole.dtype)[0]
+        pinning = max(range(len(arrays)), key=lambda index: run.devices[index].kind == "gpu")
+        counts = Spread(starts[-1] * (index == pinning) for index in range(len(arrays)))
+        whole = run.on_host(counts, whole.dtype)[pinning]
 
         def copying(device: Device, array: Array, start: int) -> Step | None:
             return partial(device.copy, whole[start : start + len(array)], array) if len(array) else None

@@ -57,7 +57,7 @@ def _is_valid(valid: Reader, index: int) -> bool:
 
 def _write_bits(worker: Worker, rows: int, order: Reader, flags: Reader, bits: Pointer) -> None:
     for byte in my_rows(worker, (rows + 7) >> 3):
-        packed = 0
+        packed = np.int64(0)
         for bit in range(min(8, rows - 8 * byte)):
             packed |= np.int64(_read(flags, _listed(order, 8 * byte + bit)) != 0) << bit
         bits[byte] = packed
