@@ -11,7 +11,7 @@ from smalti.engine.codegen.writer import KernelWriter
 from smalti.engine.devices.spread import Spread, each, sliced
 from smalti.engine.plan.expressions import Column
 from smalti.engine.storage.domain import Domain
-from smalti.operators.targets.intrinsics import choose
+from smalti.operators.targets.intrinsics import advance, choose, prefetch
 
 Rows = int | Spread
 Allocate = Callable[[Rows, np.dtype], Spread]
@@ -96,6 +96,10 @@ class FieldWriter:
         if self._domain.nullable:
             self._names.append(writer.argument(f"{hint}_flags_out", None))
             writer.do(f"{self._names[1]}[{index}] = {value.valid}")
+
+    def prefetch(self, writer: KernelWriter, index: str) -> None:
+        for name, words in zip(self._names, (1 + self._domain.wide, 1), strict=False):
+            writer.do(writer.call(prefetch, writer.call(advance, name, f"{words} * {index}")))
 
     def allocate(self, rows: Rows, empty: Allocate, arguments: dict[str, Spread]) -> Field:
         field = Field.allocate(self._domain, rows, empty)

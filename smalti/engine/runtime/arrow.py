@@ -140,8 +140,9 @@ class BatchWriter:
             elif bounds := column.bounds:
                 words[layout.CHECKED :] = 1, *split_words(bounds[0]), *split_words(bounds[1])
 
-        described, shape = device.upload(table.ravel()), [rows, _CHUNK_ROWS[device.kind], chunks]
-        self._arguments = [*shape, len(table), described, self._needs, int(device.kind == "cpu")]
+        described = device.upload(table.ravel())
+        shape = [rows, _CHUNK_ROWS[device.kind], chunks, int(device.kind == "cpu")]
+        self._arguments = [*shape, len(table), described, self._needs]
         self._measuring: list[Step] = []
         for number, starts in texts if chunks > 1 else ():
             arguments = [*shape, described[number * layout.COLUMN_WORDS :], starts]

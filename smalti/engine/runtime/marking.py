@@ -18,6 +18,7 @@ from smalti.engine.runtime.sorting import row_id_dtype
 from smalti.operators.block.permute import MARKED_RUN, count_marks, list_marks
 from smalti.operators.prefix_sum import prefix_sum, prefix_sum_words
 from smalti.operators.targets import Array
+from smalti.operators.targets.intrinsics import TILE_ROWS, advance, prefetch
 
 _LEAST_SHARE = 0.1  # fewer survivors are quicker to sort, and take far less room
 
@@ -35,6 +36,11 @@ def buffer_in_place(run: Run, pipeline: Pipeline, columns: Sequence[Column]) -> 
     row, marks = pipeline.value(pipeline.index).code, writer.argument("marks", None)
     writers = {column: FieldWriter(writer, column.name, value, row) for column, value in values.items()}
     writer.do(f"{marks}[{row}] = 1")
+    if all(device.kind == "cpu" for device in run.devices):  # which writes a tile's rows in no order
+        ahead = writer.let("ahead", f"{row} + {2 * TILE_ROWS}")
+        writer.do(writer.call(prefetch, writer.call(advance, marks, ahead)))
+        for own in writers.values():
+            own.prefetch(writer, ahead)
     pipeline.notes.append(f"write {', '.join(column.name for column in columns)} in place")
     launcher = Launcher(run, pipeline, "mark")
 
@@ -54,7 +60,7 @@ def buffer_in_place(run: Run, pipeline: Pipeline, columns: Sequence[Column]) -> 
 def _list_marks(
     run: Run, marks: Spread, runs: Spread, guess: Spread, dtype: np.dtype
 ) -> tuple[Spread, Spread]:
-    def summing(device: Device, counts: Array, length: int) -> Step | None:
+    def summing(device: Device, counts: Array, length: int) -> Step:
         launches = [] if run.dry else prefix_sum(device.target, counts, length)
 
         def add_up() -> None:

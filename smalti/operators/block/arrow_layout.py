@@ -10,7 +10,15 @@ import numpy as np
 
 from smalti.operators.scalar.wide import between_wide
 from smalti.operators.targets import Kernel
-from smalti.operators.targets.intrinsics import Pointer, Worker, advance, my_rows, pointer_to, reinterpret
+from smalti.operators.targets.intrinsics import (
+    Pointer,
+    Worker,
+    advance,
+    my_rows,
+    pointer_to,
+    prefetch,
+    reinterpret,
+)
 
 INTEGERS, SINGLES, BOOLEANS, TEXTS = range(4)  # a double passes for an integer
 
@@ -21,6 +29,8 @@ NULLS_AT, DATA_AT, BYTES_AT, BYTES_ROOM = range(8, 12)  # places in the block
 UTF8, OFFSETS, CHUNK_STARTS = range(12, 15)  # addresses
 CHECKED, LEAST, GREATEST = 15, 16, 18  # whether values may be out of bounds, and those, in two words each
 COLUMN_WORDS = 20
+
+_AHEAD_BYTES = 4096
 
 Reader = tuple[Pointer, int, int, int]
 Source = tuple[Reader, Reader, Reader]  # order, values and validity
@@ -98,13 +108,21 @@ def _within_bounds(mine: Any, column: Pointer, source: Source) -> bool:
     return True
 
 
-def _text(source: Source, offsets: Pointer, row: int) -> tuple[Any, Any]:
+def _looks_ahead(source: Source, on_cpu: int) -> bool:
+    """A filter's survivors lie in rising order, but too unevenly for a CPU to foresee."""
+    return on_cpu != 0 and source[0][2] != 0
+
+
+def _text(source: Source, offsets: Pointer, row: int, ahead: bool) -> tuple[Any, Any]:
     """Where a row's text starts in its dictionary, and its length."""
     order, values, valid = source
     index = _listed(order, row)
     if not _is_valid(valid, index):
         return 0, 0
     code = _read(values, index)
+    if ahead:
+        prefetch(advance(values[0], (index * values[2] + _AHEAD_BYTES) >> 3))
+        prefetch(advance(offsets, code + _AHEAD_BYTES // 8))
     return offsets[code], offsets[code + 1] - offsets[code]
 
 
@@ -112,8 +130,8 @@ def _copy_word(destination: int, origin: int) -> None:
     pointer_to(destination, np.int64)[0] = pointer_to(origin, np.int64)[0]
 
 
-def _copy_text(destination: int, origin: int, length: int, unaligned: int) -> None:
-    if unaligned and length >= 8:
+def _copy_text(destination: int, origin: int, length: int, on_cpu: int) -> None:
+    if on_cpu and length >= 8:  # a GPU's words must be aligned
         # The words overlap, so that most lengths take the same branches and none writes past its end.
         last = length - 8
         _copy_word(destination, origin)
@@ -136,17 +154,20 @@ def _put_offset(data: int, width: int, row: int, offset: int) -> None:
 
 
 def _write_texts(
-    first: int, stop: int, at: int, column: Pointer, source: Source, block: int, unaligned: int
+    first: int, stop: int, at: int, column: Pointer, source: Source, block: int, on_cpu: int
 ) -> int:
     """Write those of a chunk's texts that there is room for, and return where the last would end."""
     offsets, utf8, width = pointer_to(column[OFFSETS], np.int64), column[UTF8], column[WIDTH]
     data, output, room = block + column[DATA_AT], block + column[BYTES_AT], column[BYTES_ROOM]
+    ahead = _looks_ahead(source, on_cpu)
     if block and not first:
         _put_offset(data, width, 0, 0)
     for row in range(first, stop):
-        start, length = _text(source, offsets, row)
+        start, length = _text(source, offsets, row, ahead)
         if block and at + length <= room:
-            _copy_text(output + at, utf8 + start, length, unaligned)
+            if ahead:
+                prefetch(pointer_to(utf8 + start + 2 * _AHEAD_BYTES, np.uint8))
+            _copy_text(output + at, utf8 + start, length, on_cpu)
             _put_offset(data, width, row + 1, at + length)
         at += length
     return at
@@ -154,13 +175,13 @@ def _write_texts(
 
 @Kernel
 def measure_texts(
-    worker: Worker, rows: int, chunk_rows: int, chunks: int, column: Pointer, lengths: Pointer
+    worker: Worker, rows: int, chunk_rows: int, chunks: int, on_cpu: int, column: Pointer, lengths: Pointer
 ) -> None:
     source, offsets = _source(column), pointer_to(column[OFFSETS], np.int64)
     for chunk in my_rows(worker, chunks):
         total = 0
         for row in range(chunk * chunk_rows, min(rows, (chunk + 1) * chunk_rows)):
-            total += _text(source, offsets, row)[1]
+            total += _text(source, offsets, row, _looks_ahead(source, on_cpu))[1]
         lengths[chunk] = total
 
 
@@ -170,15 +191,15 @@ def write_columns(
     rows: int,
     chunk_rows: int,
     chunks: int,
+    on_cpu: int,
     count: int,
     columns: Pointer,
     needs: Pointer,
-    unaligned: int,
     block: int,
 ) -> None:
     """A column that does not fit sets its word of `needs`: to its bytes of text, or to 1 for a wider type.
 
-    Nothing else is written if `block` is 0. `unaligned` says that words may be copied at any address.
+    Nothing else is written if `block` is 0.
     """
     for number in range(count):
         column = advance(columns, number * COLUMN_WORDS)
@@ -192,7 +213,7 @@ def write_columns(
             for chunk in my_rows(worker, chunks):
                 first, stop = chunk * chunk_rows, min(rows, (chunk + 1) * chunk_rows)
                 at = pointer_to(column[CHUNK_STARTS], np.int64)[chunk] if chunk else 0
-                at = _write_texts(first, stop, at, column, source, block, unaligned)
+                at = _write_texts(first, stop, at, column, source, block, on_cpu)
                 if stop == rows and at > column[BYTES_ROOM]:
                     needs[number] = at
         elif block and column[FORM] == BOOLEANS:
