@@ -1,4 +1,7 @@
-"""Turns what a user points at (a file, a glob, a folder or an Arrow object) into sources."""
+"""Turns what a user points at (a file, a glob, a folder or an Arrow object) into sources.
+
+Each reader is imported when it is needed, so that a short run pays for no other.
+"""
 
 import glob
 import os
@@ -11,10 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.feather
 
 from smalti.engine.storage.delimited.options import TextOptions
-from smalti.engine.storage.delimited.source import DelimitedSource
 from smalti.engine.storage.files import (
     IPC_FILE_MAGIC,
     PARQUET_MAGIC,
@@ -130,6 +131,10 @@ def _open_path(path: Path, options: TextOptions) -> dict[str, Source]:
 
 
 def _check_typed_columns(tables: dict[str, Source], options: TextOptions) -> dict[str, Source]:
+    if not options.types:
+        return tables
+    from smalti.engine.storage.delimited.source import DelimitedSource
+
     texts = (source for source in tables.values() if isinstance(source, DelimitedSource))
     known = {name.casefold() for source in texts for name in source.schema.names}
     if unknown := [name for name in options.types if str(name).casefold() not in known]:
@@ -263,6 +268,8 @@ def _open_files(name: str, files: Sequence[Path], root: Path, options: TextOptio
     if Format.DBGEN in formats:
         return dbgen.read_dbgen(files, name, options)
     if Format.CSV in formats:
+        from smalti.engine.storage.delimited.source import DelimitedSource
+
         return DelimitedSource(files, root, options)
     open_file = _open_parquet if Format.PARQUET in formats else _open_arrow
     return Parts([Part(file, open_file(file)) for file in files], root)
@@ -278,6 +285,8 @@ def _open_arrow(path: Path) -> Source:
         if start == IPC_FILE_MAGIC:
             return FileSource(IpcFile(path))
         # These forms have no index to find a column by, so they are read whole.
+        import pyarrow.feather
+
         stream.seek(0)
         is_old = start.startswith(_FEATHER_1_MAGIC)
         reader = pyarrow.feather.read_table(stream).to_reader() if is_old else pa.ipc.open_stream(stream)

@@ -1,6 +1,5 @@
 """A query's result as a table, CSV, JSON or Parquet, on stdout or in a file."""
 
-import html
 import json
 import math
 import os
@@ -18,7 +17,6 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.parquet as pq
 
 from smalti.display.terminal import counted, printable, render_table, say
 from smalti.engine.result import distinct_names
@@ -48,6 +46,8 @@ def save_result(result: pa.Table, output_format: str | None, path: Path, raw_tex
     with data_errors(f"write {path}"), _replacing(path) as file:
         match output_format or path.suffix.lower().removeprefix("."):
             case "parquet":
+                import pyarrow.parquet as pq
+
                 pq.write_table(result.rename_columns(distinct_names(result.column_names)), file)
             case "arrow" | "feather":
                 with pa.ipc.new_file(file, result.schema) as writer:
@@ -117,6 +117,8 @@ def as_table(result: pa.Table, max_rows: int, fit_terminal: bool = True) -> str:
 
 def as_html(result: pa.Table, max_rows: int) -> str:
     """For notebooks."""
+    import html
+
     shown = result.slice(0, max_rows)
     sides = ["right" if _is_number(field.type) else "left" for field in result.schema]
 

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from smalti.engine.storage.source import ArrowSource, Source
 from smalti.errors import DataError
@@ -112,6 +111,8 @@ class File(ABC):
 
 class ParquetFile(File):
     def _read_layout(self) -> None:
+        import pyarrow.parquet as pq  # it brings in every file system, and TLS
+
         with pa.OSFile(str(self.path)) as stream:
             file = pq.ParquetFile(stream)
         self._metadata = metadata = file.metadata
@@ -124,6 +125,8 @@ class ParquetFile(File):
         }
 
     def _read_column(self, column: str, chunks: range) -> pa.ChunkedArray:
+        import pyarrow.parquet as pq
+
         with pa.OSFile(str(self.path)) as stream:
             file = pq.ParquetFile(
                 stream,

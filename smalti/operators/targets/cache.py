@@ -7,7 +7,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from functools import cache
-from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 _DIGEST_BYTES = 32
@@ -21,10 +21,18 @@ def directory() -> Path:
 @cache
 def toolchain(modules: tuple[str, ...], packages: tuple[str, ...]) -> str:
     """A digest of everything but a kernel's own code that decides its machine code."""
-    digest = hashlib.sha256(repr([sys.version_info[:2], *map(version, packages)]).encode())
+    digest = hashlib.sha256(repr([sys.version_info[:2], *map(_version_files, packages)]).encode())
     for module in (*modules, "linking"):
         digest.update(Path(__file__).with_name(f"{module}.py").read_bytes())
     return digest.hexdigest()
+
+
+def _version_files(package: str) -> list[bytes]:
+    """Importing either the package or `importlib.metadata` would take longer than a small query."""
+    spec = find_spec(package.replace("-", "_"))
+    assert spec is not None and spec.origin is not None
+    files = (Path(spec.origin).with_name(name) for name in ("_version.py", "VERSION"))
+    return [file.read_bytes() for file in files if file.exists()]
 
 
 def fetch(key: str, build: Callable[[], bytes]) -> bytes:

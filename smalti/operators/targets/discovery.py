@@ -3,7 +3,6 @@
 import ctypes
 import sys
 from functools import cache
-from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 
 from smalti.errors import DeviceError
@@ -32,10 +31,7 @@ def gpu_count() -> int:
 
 
 def has_cuda_compiler() -> bool:
-    try:
-        return bool(version("numba-cuda"))
-    except PackageNotFoundError:
-        return False
+    return find_spec("numba_cuda") is not None
 
 
 def missing_extra() -> str | None:
