@@ -165,10 +165,34 @@ def test_wrong_options(read, options):
         read(CLEAN, **options)
 
 
-def test_a_type_that_changes_late(read, monkeypatch):
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr("smalti.engine.storage.delimited.rows._SAMPLE_BYTES", 100)
     monkeypatch.setattr("smalti.engine.storage.delimited.rows.BLOCK_BYTES", 500)
     monkeypatch.setattr("smalti.engine.storage.spool.MEMORY_BYTES", 5000)
     monkeypatch.setattr(ArrowSource, "PIECE_ROWS", 200)
+
+
+@pytest.mark.parametrize(
+    ("usual", "late", "expected"),
+    [
+        ("7", " NA ", [7, None]),
+        ("7", "-0", [7, 0]),
+        ("7", "0.5", [7, 0.5]),
+        ("7", "007", ["7", "007"]),
+        ("7", "9" * 19, [7, Decimal("9" * 19)]),
+        ("7.5", "8", [7.5, 8]),
+        ("7.5", "1,234.5", [7.5, 1234.5]),
+        ("7.5", "0.12345678901234567891", [Decimal("7.5"), Decimal("0.12345678901234567891")]),
+        ("2024-01-15", "2024-01-15 06:00", [datetime(2024, 1, 15), datetime(2024, 1, 15, 6)]),
+        ("2024-01-15", "2 Feb 2024", [date(2024, 1, 15), date(2024, 2, 2)]),
+    ],
+)
+def test_first_values_do_not_settle_a_type(read, small_blocks, usual, late, expected):
+    assert read(column(*[usual] * 300, late))["v"][-2:] == expected
+
+
+def test_a_type_that_changes_late(read, small_blocks):
     content = "a,b,c,note\n" + "".join(f'{n},{n},{n},"x\ny"\n' for n in range(1000)) + "0.5,007,?,z\n"
     with pytest.warns(UserWarning, match=r"line 2002, column c: '\?'.*--null '\?'"):
         rows = read(content)

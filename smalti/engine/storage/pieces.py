@@ -15,7 +15,7 @@ from smalti.engine.types import INTEGER, Kind, SqlType
 # Text is worth a sorted dictionary up to this many entries, or one for each eight rows.
 ALWAYS_SORTED_TEXTS = 2**16
 _TEXT_PROBE_ROWS = 2**15
-_LEAST_CHUNK_ROWS = 2**15  # smaller chunks cost more one by one than joined
+_LEAST_CHUNK_ROWS = 2**14  # smaller chunks cost more one by one than joined
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,14 @@
 Each saves matching a pattern against every value. Where a proof fails, the pattern decides.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from smalti.engine.storage.buffers import as_flags
+from smalti.engine.storage.buffers import as_arrow, as_flags
 
 Texts: TypeAlias = pa.ChunkedArray  # of type string
 
@@ -52,6 +53,22 @@ def may_hold(texts: Texts, character: str) -> bool:
 def _are_figures(data: np.ndarray) -> bool:
     """Nothing but digits, minus signs, points and slashes, which are neighbours in ASCII."""
     return bool(len(data) and data.min() >= _MINUS and data.max() <= _NINE)
+
+
+def are_figures(texts: Texts) -> bool:
+    return all(_are_figures(_bytes(chunk)) for chunk in texts.chunks if chunk.null_count < len(chunk))
+
+
+def as_texts(strings: Sequence[str]) -> pa.Array:
+    """`pa.array` would import pandas, which takes as long as reading 50 MB."""
+    encoded = [each.encode() for each in strings]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    return pa.StringArray.from_buffers(len(encoded), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
+
+
+def longer_than(texts: Texts, size: int) -> Texts:
+    lengths = pc.binary_length(texts)
+    return texts.filter(pc.greater(lengths, as_arrow(np.array([size], np.int32))[0]))
 
 
 def are_bare(texts: Texts) -> bool:

@@ -4,16 +4,27 @@ import datetime
 import re
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from smalti.engine.storage.delimited.plain import Texts, are_numbers, may_hold, one_of_each_form
+from smalti.engine.storage.delimited.plain import (
+    Texts,
+    are_figures,
+    are_numbers,
+    as_texts,
+    longer_than,
+    may_hold,
+    one_of_each_form,
+)
 from smalti.engine.storage.threads import parallel
 
 Column = Sequence[Callable[[], Texts]]  # reads each piece, trimmed; the first may be a few rows, to fail fast
+
+# These mean NULL among numbers and dates. Among text they stay, since NA is also Namibia.
+_MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", r"\N"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,18 @@ class Reading:
     type: pa.DataType
     convert: Callable[[Texts], pa.ChunkedArray]
     choice: tuple[str, str] | None = None  # the option and value that this reading assumes
+    # If this is the only reading of a column's start, it is that of the whole when all pass this and convert.
+    admits: Callable[[Texts], bool] | None = None
+
+
+def without(values: Texts, nulls: Sequence[str]) -> Texts:
+    is_null = pc.is_in(values, as_texts(nulls))
+    return pc.if_else(is_null, pa.nulls(1, pa.string())[0], values) if pc.any(is_null).as_py() else values
+
+
+def trimmed(texts: Texts) -> Texts:
+    """As a reading takes them, with NULL for the words that mean it."""
+    return without(pc.utf8_trim_whitespace(texts), _MISSING)
 
 
 def matches(texts: Texts, pattern: str) -> pa.ChunkedArray:
@@ -92,6 +115,8 @@ def _are_written_with(mark: str, texts: Texts, whole: str = _NO_LEADING_ZERO) ->
 
 def _plain(mark: str, texts: Texts) -> Texts:
     """With a decimal point, an ASCII minus, and no other marks."""
+    if mark == "." and are_figures(texts):
+        return texts
     for old, new in {**dict.fromkeys("+" + _GROUP_MARKS[mark], ""), mark: ".", _MINUS: "-"}.items():
         if old != new and may_hold(texts, old):
             texts = pc.replace_substring(texts, old, new)
@@ -103,8 +128,12 @@ def _as_number(to: pa.DataType, mark: str, texts: Texts) -> pa.ChunkedArray:
     return (plain.cast(pa.decimal128(38, 0)) if pa.types.is_integer(to) else plain).cast(to)
 
 
+def _are_integers(texts: Texts) -> bool:
+    return are_numbers(texts, whole=True) or _match(r"0|-?[1-9]\d*", texts)
+
+
 def _are_bigints(texts: Texts) -> bool:
-    if not (are_numbers(texts, whole=True) or _match(r"0|-?[1-9]\d*", texts)):
+    if not _are_integers(texts):
         return False
     is_short = (pc.max(pc.binary_length(texts)).as_py() or 0) <= _BIGINT_DIGITS
     return is_short or _converts([lambda: texts], _as_bigints)
@@ -116,12 +145,25 @@ def _as_bigints(texts: Texts) -> pa.ChunkedArray:
 
 def _numbers(column: Column) -> list[Reading]:
     if every(column, _are_bigints):
-        return [Reading(pa.int64(), _as_bigints)]
+        return [Reading(pa.int64(), _as_bigints, admits=_are_integers)]
     marks = [mark for mark in ".," if every(column, partial(_are_written_with, mark))]
     if not marks or _all_match(column, r"\+[\d ]{7,}|\d{3} \d{3}( \d{3})+"):  # telephone numbers
         return []
     types = {mark: _exact_type([partial(_read_plain, mark, read) for read in column]) for mark in marks}
-    return [Reading(to, partial(_as_number, to, mark), ("decimal", mark)) for mark, to in types.items() if to]
+    return [
+        Reading(
+            to,
+            partial(_as_number, to, mark),
+            ("decimal", mark),
+            _are_doubles if (mark, to) == (".", pa.float64()) else None,
+        )
+        for mark, to in types.items()
+        if to
+    ]
+
+
+def _are_doubles(texts: Texts) -> bool:
+    return _are_written_with(".", texts) and _survives_as_double(_plain(".", texts))
 
 
 def _read_plain(mark: str, read: Callable[[], Texts]) -> Texts:
@@ -152,15 +194,17 @@ def _survives_as_double(texts: Texts) -> bool:
     def digits(numbers: Texts) -> Texts:
         return pc.ascii_trim(_without(numbers, r"[eE].*|[-.]"), "0")
 
-    if may_hold(texts, "e") or may_hold(texts, "E"):
+    if not are_figures(texts) and (may_hold(texts, "e") or may_hold(texts, "E")):
         # Whoever writes an exponent means a float, and only its range is in doubt.
         has_exponent = pc.match_substring_regex(texts, "[eE]")
         floats, texts = texts.filter(has_exponent), texts.filter(pc.invert(has_exponent))
         values = floats.cast(pa.float64())
         if pc.any(pc.is_inf(values)).as_py() or not _match("", digits(floats.filter(pc.equal(values, 0)))):
             return False
-    long = texts.filter(pc.greater(pc.binary_length(texts), _DOUBLE_DIGITS))
+    long = longer_than(texts, _DOUBLE_DIGITS)
     printed = long.cast(pa.float64()).cast(pa.string())
+    if long.equals(printed):
+        return True
     differs = pc.not_equal(long, printed)
     return digits(long.filter(differs)).equals(digits(printed.filter(differs)))
 
@@ -188,6 +232,10 @@ _CLOCK = re.compile(r"(\d\d?)(:\d\d(?::\d\d(?:\.\d+)?)?) ?(?:([ap])m|(z|utc|[-+]
 _MOMENT_TYPES = [pa.date32(), *(pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC"))]
 
 
+def _are_iso(texts: Texts) -> bool:
+    return _match(_ISO, one_of_each_form(texts))
+
+
 def _moments(column: Column) -> list[Reading]:
     def reading(to_iso: Callable[[Texts], Texts], choice: tuple[str, str] | None) -> list[Reading]:
         found = (
@@ -196,8 +244,8 @@ def _moments(column: Column) -> list[Reading]:
         )
         return next(([each] for each in found if _converts(column, each.convert)), [])
 
-    if every(column, lambda texts: _match(_ISO, one_of_each_form(texts))):
-        return reading(lambda texts: texts, None)
+    if every(column, _are_iso):
+        return [replace(each, admits=_are_iso) for each in reading(lambda texts: texts, None)]
     return reading(partial(_as_iso, _PLAIN_DAYS), None) or [
         each
         for order, spellings in _ORDERED_DAYS.items()
@@ -211,9 +259,7 @@ def _as_iso(spellings: list[str], texts: Texts) -> Texts:
     def rewritten(part: str, rewrite: Callable[[str], str]) -> Texts:
         values = pc.struct_field(parts, part)
         distinct = pc.unique(values).drop_null()
-        return pc.take(
-            pa.array(map(rewrite, distinct.to_pylist()), pa.string()), pc.index_in(values, distinct)
-        )
+        return pc.take(as_texts(list(map(rewrite, distinct.to_pylist()))), pc.index_in(values, distinct))
 
     parts = pc.extract_regex(texts, r"(?s)^(?P<day>.*?)(?:,?[ T](?P<time>\d\d?:\d\d.*))?$")
     return pc.binary_join_element_wise(

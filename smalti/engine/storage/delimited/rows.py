@@ -9,7 +9,8 @@ import itertools
 import re
 import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from functools import partial, reduce
 
 import numpy as np
@@ -18,6 +19,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from smalti.engine.storage.delimited.options import option
+from smalti.engine.storage.delimited.readings import without
 from smalti.engine.storage.delimited.shape import Record, Shape
 from smalti.engine.storage.delimited.text import open_utf8
 from smalti.engine.storage.source import Source
@@ -27,21 +29,41 @@ from smalti.errors import DataError
 from smalti.operators.targets.cpu import core_count
 
 BLOCK_BYTES = 2**22
+_SAMPLE_BYTES = 2**18
 _BATCH_ROWS = 2**14
 _LONGEST_QUOTED_LINES = 10_000
 _TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.I)
 
 
-class _Irregular(Exception):
-    pass
+class Irregular(Exception):
+    """pyarrow cannot be trusted with the file."""
 
 
 def read_rows(shape: Shape) -> Source:
     """Every field as text, an empty one as NULL. Empty rows are left out."""
     try:
-        rows = Spool(_schema(shape), parallel(partial(_table, shape), _blocks(shape), core_count(), "texts"))
-    except _Irregular:
-        rows = Spool(_schema(shape), map(partial(_tidied, shape), _mended_tables(shape)))
+        return read_regular_rows(shape, _schema(shape), lambda table: table)
+    except Irregular:
+        return _finished(shape, Spool(_schema(shape), map(partial(_tidied, shape), _mended_tables(shape))))
+
+
+def read_regular_rows(shape: Shape, schema: pa.Schema, convert: Callable[[pa.Table], pa.Table]) -> Source:
+    """Each block's texts are converted to the schema as soon as they are split."""
+    tables = parallel(
+        lambda block: convert(_table(shape, block)), _blocks(shape, BLOCK_BYTES), core_count(), "texts"
+    )
+    with closing(tables):
+        return _finished(shape, Spool(schema, tables))
+
+
+def first_rows(shape: Shape) -> pa.Table:
+    """Of a regular file."""
+    with closing(_blocks(shape, _SAMPLE_BYTES)) as blocks:
+        block = next(blocks, None)
+    return _schema(shape).empty_table() if block is None else _table(shape, block)
+
+
+def _finished(shape: Shape, rows: Source) -> Source:
     if shape.options.skip_footer is None and rows.piece_rows:
         _refuse_totals(shape, rows)
     if shape.options.header is not False:  # separators at the ends of lines make columns with nothing in them
@@ -63,28 +85,23 @@ def _tidied(shape: Shape, table: pa.Table) -> pa.Table:
     return pa.table(list(map(tidy, table.columns)), schema=table.schema)
 
 
-def without(values: pa.ChunkedArray, nulls: list[str]) -> pa.ChunkedArray:
-    is_null = pc.is_in(values, pa.array(nulls, pa.string()))
-    return pc.if_else(is_null, None, values) if pc.any(is_null).as_py() else values
-
-
-def _blocks(shape: Shape) -> Iterator[bytes]:
+def _blocks(shape: Shape, size: int) -> Generator[bytes, None, None]:
     """Runs of whole rows."""
     quote = shape.options.quote.encode()
     if shape.spaced or shape.options.skip_footer or shape.line_end == "\r":
-        raise _Irregular
+        raise Irregular
     with open_utf8(shape.path, shape.options.encoding) as text:
         for _ in range(shape.lines_above_rows):
             if b"\r" in text.readline().removesuffix(b"\r\n"):  # it was counted as several lines
-                raise _Irregular
-        while start := text.read(BLOCK_BYTES):
+                raise Irregular
+        while start := text.read(size):
             lines = [start, text.readline()]
             quotes = sum(_count(quote, each) for each in lines)
             while quotes % 2:  # the block ends inside a quoted field
                 lines.append(text.readline())
                 quotes += lines[-1].count(quote)
                 if not lines[-1] or len(lines) > _LONGEST_QUOTED_LINES:
-                    raise _Irregular
+                    raise Irregular
             yield b"".join(lines)
 
 
@@ -98,7 +115,7 @@ def _count(quote: bytes, block: bytes) -> int:
 def _table(shape: Shape, block: bytes) -> pa.Table:
     if shape.options.quote and shape.options.quote.encode() in block:
         if not (_quotes_enclose_fields(shape, block) or _is_well_quoted(shape, block)):
-            raise _Irregular
+            raise Irregular
         if shape.line_end == "\r\n":
             block = block.replace(b"\r\n", b"\n")
     return _tidied(shape, _without_empty_rows(_parse(shape, block)))
@@ -136,16 +153,19 @@ def _parse(shape: Shape, block: bytes) -> pa.Table:
                 newlines_in_values=True,
             ),
             pyarrow.csv.ConvertOptions(
-                column_types=_schema(shape), null_values=[""], strings_can_be_null=True
+                column_types=_schema(shape),
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=not block.isascii(),
             ),
         )
     except pa.ArrowInvalid as error:
-        raise _Irregular from error
+        raise Irregular from error
 
 
 def _without_empty_rows(table: pa.Table) -> pa.Table:
     def is_blank(values: pa.ChunkedArray) -> pa.ChunkedArray:
-        return pc.utf8_is_space(values).fill_null(True)
+        return pc.or_kleene(pc.utf8_is_space(values), values.is_null())
 
     if not pc.any(is_blank(table.column(0))).as_py():
         return table
@@ -200,8 +220,9 @@ def _refuse_totals(shape: Shape, rows: Source) -> None:
     last = len(rows.piece_rows) - 1
     for name in shape.names:
         values = rows.read(name, last)
-        if (label := values[-1].as_py()) is None:
+        if not values[-1].is_valid:
             continue
+        label = values[-1].as_py() if values.type == pa.string() else ""
         if _TOTAL.fullmatch(label) and len(shape.names) > 1 and pc.sum(pc.equal(values, label)).as_py() == 1:
             raise DataError(
                 f"{shape.path}: the last row starts with {label!r}, and may sum the others: give "

@@ -9,26 +9,21 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from smalti.engine.storage.delimited.early import Misread, read_converting
 from smalti.engine.storage.delimited.options import TextOptions, named_type, option
 from smalti.engine.storage.delimited.plain import Texts, are_bare
-from smalti.engine.storage.delimited.readings import Column, Reading, every, matches, readings
-from smalti.engine.storage.delimited.rows import read_rows, without
+from smalti.engine.storage.delimited.readings import Column, Reading, every, matches, readings, trimmed
+from smalti.engine.storage.delimited.rows import Irregular, first_rows, read_rows
 from smalti.engine.storage.delimited.shape import find_shape
 from smalti.engine.storage.parts import Part, Parts
 from smalti.engine.storage.source import Source
 from smalti.errors import DataError
 from smalti.operators.targets.cpu import core_count
 
-# These mean NULL among numbers and dates. Among text they stay, since NA is also Namibia.
-_MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", r"\N"]
 _PROBE_ROWS = 100
 _NUMBER = r"-?(?:0|[1-9]\d*)(?:[.,]\d{3})*(?:[.,]\d+)?"
 _AMOUNT = rf"\(?-?[$€£¥]? ?{_NUMBER}(?: ?[%€$£]| [A-Za-z]{{1,3}})?[-)]?"
 _DAY = r"\d{1,4}[-/]\d\d?[-/]\d{1,4}(?:[ T].*)?|\d\d?\.\d\d?\.\d{4}"
-
-
-def _trimmed(texts: Texts) -> Texts:
-    return without(pc.utf8_trim_whitespace(texts), _MISSING)
 
 
 class DelimitedSource(Source):
@@ -36,8 +31,15 @@ class DelimitedSource(Source):
         self._options = options
         self._bare: dict[tuple[str, int, int | None], bool] = {}
         self._shapes = {path: find_shape(path, options) for path in paths}
-        parts = [Part(path, read_rows(shape)) for path, shape in self._shapes.items()]
-        self._texts = Parts(parts, root)
+        try:
+            self._early = self._early_readings()
+            parts = [Part(path, read_converting(shape, self._early)) for path, shape in self._shapes.items()]
+            self._texts = Parts(parts, root)
+        except (Irregular, Misread, DataError):
+            # Start again with texts, from which any type can be chosen and any fault explained.
+            self._early = {}
+            parts = [Part(path, read_rows(shape)) for path, shape in self._shapes.items()]
+            self._texts = Parts(parts, root)
         self.piece_rows = self._texts.piece_rows
         names = self._texts.schema.names[: len(parts[0].rows.schema)]  # partitions come after, and are typed
         self._given = {
@@ -58,14 +60,28 @@ class DelimitedSource(Source):
         )
 
     def read(self, column: str, piece: int) -> pa.Array | pa.ChunkedArray:
-        reading = self._readings.get(column)
+        reading = None if column.casefold() in self._early else self._readings.get(column)
         return reading.convert(self._values(column, piece)) if reading else self._texts.read(column, piece)
+
+    def _early_readings(self) -> dict[str, Reading]:
+        """For the columns whose first values settle their type, unless a later one does not fit it."""
+        first, options = first_rows(next(iter(self._shapes.values()))), self._options
+        typed = {str(name).casefold() for name in (*options.types, *options.known_types)}
+        early = {}
+        for name, column in zip(first.column_names, first.columns, strict=True):
+            texts = trimmed(column).drop_null()
+            if not len(texts) or name.casefold() in typed:
+                continue
+            found = readings([texts[:_PROBE_ROWS].drop_null, texts.drop_null])
+            if len(found) == 1 and found[0].admits and self._allowed(found):
+                early[name.casefold()] = found[0]
+        return early
 
     def _values(self, name: str, piece: int, rows: int | None = None) -> Texts:
         texts = self._texts.read(name, piece)[:rows]
         if (name, piece, rows) not in self._bare:
             self._bare[name, piece, rows] = are_bare(texts)
-        return texts if self._bare[name, piece, rows] else _trimmed(texts)
+        return texts if self._bare[name, piece, rows] else trimmed(texts)
 
     def _pieces(self, name: str) -> Column:
         pieces = [partial(self._values, name, piece) for piece in range(len(self.piece_rows))]
@@ -76,6 +92,8 @@ class DelimitedSource(Source):
         return every(self._pieces(name), lambda texts: texts.null_count == len(texts))
 
     def _possible_readings(self, name: str) -> list[Reading]:
+        if early := self._early.get(name.casefold()):
+            return [early]
         given = self._given.get(name.casefold())
         if given is not None and given != pa.string() and self._is_empty(name):
             return [Reading(given, lambda texts: pa.chunked_array([pa.nulls(len(texts), given)]))]
