@@ -59,6 +59,12 @@ def test_every_type_arrives_as_in_duckdb(pair, ending):
     assert pair.check(query).equals(pair.duckdb.sql(query).to_arrow_table())
 
 
+@pytest.mark.parametrize("ending", ["where share < 71", "order by id desc"])
+def test_columns_written_by_kernels_of_their_own(monkeypatch, ending):
+    monkeypatch.setattr(arrow, "_APART_ROWS", 0)
+    test_every_type_arrives_as_in_duckdb(Pair("cpu", tables()), ending)
+
+
 def test_a_filter_that_keeps_many_rows_needs_no_sort(device):
     plan = Pair(device, tables()).session.explain("select id from t where share < 70")
     assert "in place" in plan and "sort" not in plan

@@ -21,6 +21,7 @@ from smalti.operators.targets.cpu import core_count
 _STRING_BYTES = 2**31 - 1
 _ALIGNMENT = 64
 _CHUNK_ROWS = {"cpu": 2**11, "gpu": 8}  # of text, that one worker writes in turn
+_APART_ROWS = 2**18  # from here on, a CPU gains by a kernel for each column
 _KEPT_BYTES = 2**18
 _HOST_MEMORY = pa.default_cpu_memory_manager()
 
@@ -118,9 +119,13 @@ class BatchWriter:
         device, rows, chunks = self.device, self._rows, _chunks(self.device, self._rows)
         table = np.zeros((len(self._columns), layout.COLUMN_WORDS), np.int64)
         texts, starts = [], self._chunk_starts
+        many, self._apart = device.kind == "cpu" and rows >= _APART_ROWS, []
         self._size, self._places = 0, list[list[tuple[int, int]]]()
         for number, (column, words) in enumerate(zip(self._columns, table, strict=True)):
             source, (form, width, sizes) = column.source, column.shape(rows)
+            if many and form == layout.INTEGERS and not source.domain.wide:
+                form = layout.APART
+                self._apart.append((number, layout.integer_writer(width, self._order is not None)))
             arrays = (self._order, 1), (source.values, 1 + source.domain.wide), (source.valid, 1)
             words[: layout.WIDTH + 1] = (
                 *(word for array in arrays for word in _described(*array)),
@@ -159,8 +164,14 @@ class BatchWriter:
         self._lay_out()
 
     def steps(self, block: int) -> list[Step]:
-        write = self.device.target.prepare(layout.write_columns, [*self._arguments, block], self._rows)
-        return [*self._measuring, write]
+        prepare, rows = self.device.target.prepare, self._rows
+        steps = [*self._measuring, prepare(layout.write_columns, [*self._arguments, block], rows)]
+        for number, kernel in self._apart if block else ():
+            values, (start, _) = self._columns[number].source.values, self._places[number][1]
+            integers = values.view(f"i{values.itemsize}")
+            order = integers if self._order is None else self._order
+            steps.append(prepare(kernel, [rows, order, integers, block + start], rows))
+        return steps
 
     def write(self, block: int) -> None:
         self.device.clear(self._needs)

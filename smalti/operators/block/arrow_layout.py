@@ -4,6 +4,7 @@ Columns are described by rows of a table, so that the same two kernels serve eve
 in chunks of rows. Each chunk's first byte is found beforehand, unless there is only one.
 """
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,8 @@ from smalti.operators.targets.intrinsics import (
     reinterpret,
 )
 
-INTEGERS, SINGLES, BOOLEANS, TEXTS = range(4)  # a double passes for an integer
+# A double passes for an integer. Values that are `APART` are left to `integer_writer`.
+INTEGERS, SINGLES, BOOLEANS, TEXTS, APART = range(5)
 
 # A column's description. Each array that is read takes two words: its address, or 0, and its bytes a value.
 ORDER, VALUES, VALID = 0, 2, 4  # row n of the output is row `order[n]` of the others
@@ -218,5 +220,22 @@ def write_columns(
                     needs[number] = at
         elif block and column[FORM] == BOOLEANS:
             _write_bits(worker, rows, order, values, pointer_to(data, np.uint8))
-        elif block:
+        elif block and column[FORM] != APART:
             _write_numbers(my_rows(worker, rows), column, order, values, data)
+
+
+@cache
+def integer_writer(width: int, listed: bool) -> Kernel:
+    """For one column that is not wide. Compiled for its types, it takes a CPU under half the time."""
+    word = {1: np.int8, 2: np.int16, 4: np.int32}.get(width, np.int64)
+
+    def write_integers(worker: Worker, rows: int, order: Pointer, values: Pointer, data: int) -> None:
+        output = pointer_to(data, word)
+        for row in my_rows(worker, rows):
+            value = np.int64(values[np.int64(order[row]) if listed else row])
+            if width == 16:
+                output[2 * row], output[2 * row + 1] = value, value >> 63
+            else:
+                output[row] = value
+
+    return Kernel(write_integers)
