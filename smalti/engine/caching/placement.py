@@ -205,6 +205,8 @@ class Placement:
         link_bytes = Counter({HOST: copied})
         if use.kind == Use.WISHED:
             return Traffic(0, sum(len(segments) for _, segments in missing), dict(+link_bytes), copied)
+        if not missing and len(self.caches) == 1:
+            return Traffic(hits=sum(len(segments) for _, segments in use.wanted))
         names = [HOST, use.device.name, *(peer.name for peer in self._peers(use.device))]
         for (entry, segments), read in zip(use.wanted, use.reads, strict=True):
             sizes = np.bincount(
