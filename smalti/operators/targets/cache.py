@@ -28,7 +28,7 @@ def toolchain(modules: tuple[str, ...], packages: tuple[str, ...]) -> str:
 
 
 def _version_files(package: str) -> list[bytes]:
-    """Importing either the package or `importlib.metadata` would take longer than a small query."""
+    """Asking `importlib.metadata` would take as long as a small query."""
     spec = find_spec(package.replace("-", "_"))
     assert spec is not None and spec.origin is not None
     files = (Path(spec.origin).with_name(name) for name in ("_version.py", "VERSION"))
