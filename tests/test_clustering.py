@@ -63,11 +63,18 @@ def test_joins_skip_tiles_by_the_dimensions_attributes(device, setup):
     assert share_read(pair, BY_REGION.format("town < 30")) > 0.9
 
 
-def test_runs_of_one_group_are_summed_in_registers(device):
-    pair = clustered("region, shop", device=device, tuning={"sum_runs": True})
-    measures = "count(shop), sum(amount), sum(weight), min(day), max(amount::hugeint * amount)"
-    for key in ("shop", "n % 3", "amount % 5 * 99999999999"):
-        pair.check(f"select {key}, {measures} from sale where n > 10 group by 1")
+@pytest.mark.parametrize("condition", ["region = 'R2'", "region <> 'R2' and day >= 20200401"])
+def test_tiles_that_are_sure_to_pass_skip_a_stage(device, condition):
+    pair, query = clustered("region, day", device=device), BY_REGION.format(condition)
+    pair.check(query)
+    assert "of tiles skip it" in pair.session.explain(query, analyze=True)
+
+
+def test_a_zone_that_is_only_partly_wanted_is_tested(device):
+    pair = clustered("region, day", device=device)
+    for condition in ("region = 'R2' and id <> 77 and id <> 78 and id % 97 > 0", "town = 7"):
+        pair.check(BY_REGION.format(condition))
+    pair.check("select count(*) from sale, shop where shop is not distinct from nullif(id, 9) and town < 9")
 
 
 def test_own_columns(device):

@@ -178,7 +178,7 @@ class Session:
                     working_reserved=sum(
                         arena.reserved_bytes for arena in device.arenas if arena is not device.spill
                     ),
-                    spilled=device.spill.reserved_bytes,
+                    spilled=device.spill.reserved_bytes + device.results.reserved_bytes,
                 )
                 for device in self.devices
             }

@@ -9,7 +9,8 @@ import pyarrow as pa
 from smalti.engine.storage.buffers import as_arrow, as_numpy
 from smalti.engine.storage.dictionary import Dictionary
 from smalti.engine.storage.domain import Domain
-from smalti.engine.storage.packed import Coding, PackedColumn, Plane
+from smalti.engine.storage.packed import Coding, PackedColumn
+from smalti.engine.storage.plane import Plane
 from smalti.engine.types import SqlType
 from smalti.saved.disk import checksums, damaged
 from smalti.saved.manifest import ColumnEntry, PackingEntry

@@ -14,8 +14,9 @@ import pyarrow.compute as pc
 from smalti.engine.storage.dictionary import Dictionary
 from smalti.engine.storage.domain import Domain
 from smalti.engine.storage.encode import PlaneWriter, pack_column, pack_into
-from smalti.engine.storage.packed import PackedColumn, Plane
+from smalti.engine.storage.packed import PackedColumn
 from smalti.engine.storage.pieces import Piece, number_domain, worth_sorting
+from smalti.engine.storage.plane import Plane
 from smalti.engine.storage.threads import parallel
 from smalti.engine.types import Kind, SqlType
 from smalti.operators.block.pack import packed_words

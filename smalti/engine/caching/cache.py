@@ -9,7 +9,7 @@ import numpy as np
 from smalti.engine.caching.policies import CachedColumn, CachePolicy, Read
 from smalti.engine.caching.slots import Slots
 from smalti.engine.devices.device import Device
-from smalti.engine.storage.packed import Plane
+from smalti.engine.storage.plane import Plane
 from smalti.errors import Error
 
 # While nothing has to be evicted, only this many scans are kept for the policy to hear of later.

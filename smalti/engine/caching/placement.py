@@ -16,7 +16,7 @@ from smalti.engine.caching.cache import Entry, SegmentCache, Segments, total_byt
 from smalti.engine.caching.policies import CachedColumn, CachePolicy, Read, make_policies
 from smalti.engine.caching.slots import Slots
 from smalti.engine.devices.device import HOST, Device
-from smalti.engine.storage.packed import Plane
+from smalti.engine.storage.plane import Plane
 from smalti.engine.storage.table import Table
 from smalti.errors import DeviceError
 from smalti.operators.block.pack import packed_words
@@ -86,7 +86,12 @@ class Placement:
         return np.arange(table.segments) * max(1, len(self.caches)) // max(1, table.segments)
 
     def at_home(self, table: Table, names: Sequence[str]) -> dict[Device, Segments]:
-        entries = [self.entry(table, name, plane) for name in names for plane in table.column(name).planes]
+        run_rows = self._devices[0].tuning.run_rows
+        entries = [
+            self.entry(table, name, plane)
+            for name in names
+            for plane in table.column(name).planes_read(run_rows)
+        ]
         homes = self.homes(table)
         return {
             device: [(entry, np.flatnonzero(homes == index)) for entry in entries]

@@ -71,6 +71,7 @@ class Pipeline:
         self.source_rows = self.most_rows = rows  # `most_rows` is proved to reach this point
         self.expected_rows = float(rows)
         self.work_a_row = 1.0
+        self.scratch_words = 0  # that its lines take, from the start of `block_scratch`
         self.complete = True  # every source row gets here, once
         self.index = Column("index", BIGINT)  # of the source row, on its device
         self.row_id = Column("row_id", BIGINT)  # of the source row, among all devices'
@@ -155,7 +156,7 @@ class Pipeline:
     @property
     def already_in_order(self) -> bool:
         """Whether the rows are in order if each is written at its index, one device's after another's."""
-        return self.complete and self.position is self.row_id and self._ids_follow_devices
+        return self.complete and self.index_gives_order
 
     def define(self, column: Column, reader: Callable[[], Value]) -> None:
         self._readers[column] = reader

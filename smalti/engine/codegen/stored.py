@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from smalti.engine.codegen.value import ALWAYS, Value
 from smalti.engine.codegen.writer import KernelWriter
 from smalti.engine.plan.expressions import Column
-from smalti.engine.storage.packed import Plane
+from smalti.engine.storage.plane import Plane
 from smalti.engine.storage.table import Table
 from smalti.operators.block.aggregate import word_float
-from smalti.operators.block.load import gather
+from smalti.operators.block.load import gather, gather_run
 from smalti.operators.targets.intrinsics import TILE_ROWS, choose
 
 
@@ -68,6 +68,8 @@ class ByRowId(StoredColumns):
         self._row_id = row_id
 
     def _bits(self, column: Column, plane: Plane) -> str:
-        return self._writer.call(
-            gather, self._addresses(column, plane), plane.width, self._segment_tiles, self._row_id
-        )
+        place = self._segment_tiles, self._row_id
+        if runs := self.columns[column].runs_made:  # that is then the form that caches hold
+            addresses = self._addresses(column, runs.plane)
+            return self._writer.call(gather_run, addresses, plane.width, runs.plane.width, *place)
+        return self._writer.call(gather, self._addresses(column, plane), plane.width, *place)

@@ -7,27 +7,36 @@ from math import inf
 @dataclass(frozen=True)
 class Tuning:
     # Stages. Costs are for each row of a tile, in the time that reading one bit a row takes.
-    range_cost: float = 3  # of a dense stage
+    range_cost: float = 4  # of a dense stage
     bitmap_cost: float = 7
-    miss_cost: float = 40  # for each live row that probes a bitmap of over `near_bytes`
-    turn_cost: float = 2.2  # of a sparse stage, for each survivor of the lane that has most
+    runs_cost: float = 1.5  # of going from a column's runs to its rows, in a dense stage
+    miss_cost: float = 40  # for each probe of a bitmap of over `near_bytes` that is not in shared memory
+    turn_cost: float = 2.8  # of a sparse stage, for each survivor of the lane that has most
     survivor_cost: float = 0  # of a sparse stage, for each live row
-    near_bytes: int = 0
+    near_bytes: int = 2**15
     cached_bytes: int = 2**15  # a bitmap up to this size is probed for all rows, live or not
-    prefetch_share: float = 1  # a later stage's tile is prefetched if more than this share will be live
-    unpack_share: float = 1  # a tile is unpacked whole if more than this share of its rows will be read
-    shared_rows: int = 2**23  # copying bitmaps to shared memory pays from this many rows on
+    paired_share: float = 0.004  # a sparse stage that more rows reach tests them two at a time
     exact_width_rows: int = 2**22  # smaller tables pass their widths as arguments, and so share kernels
+    run_rows: float = 2**22  # from this many rows on, a column of repeating codes is read in runs
     threads: int = 0  # in a GPU block, if fewer than usual
     link_threads: int = 128  # the same, for a scan that reads the host's memory
+
+    # Long scans
+    long_rows: int = 2**23  # the rest of this group is for scans of at least so many rows
+    shared_a_row: float = 2**-8  # bytes of bitmaps that are worth copying to shared memory
+    balance: bool = True  # workers take tiles as they become free
+    prefetch_share: float = 0.8  # a tile is prefetched if more than this share of its bytes will be read
+    light_bits: float = 28  # a scan that reads fewer for each row also prefetches for the next tile
+    line_up_share: float = 0.012  # survivors are shared out among the lanes if there are more than this
+    unpack_share: float = 1  # a tile is unpacked whole if more than this share of its rows will be read
 
     # Tables
     small_slots: int = 2**16  # a table indexed by the key itself may always have this many slots,
     slots_a_row: int = 8  # or this many for each row
     bits_a_slot: int = 16  # a bitmap may be this many times as long
+    block_words: int = 6144  # up to this many accumulators are kept in each block's shared memory
     replica_words: int = 2**20  # accumulators are replicated within this many words
     rows_a_replica: int = 2**14  # on a GPU, there is a replica for each so many rows
-    sum_runs: bool = True  # on a clustered table, a run of one group is summed in registers
     lookahead_slots: float = inf  # the slots of a table this large are prefetched, a tile of rows at a time
     long_list: int = 256  # longer lists of a key's matches are shared out among workers
     reduce_build_rows: int = 2**16  # a build side this large may first be cut down by the probe side's keys

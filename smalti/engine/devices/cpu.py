@@ -2,6 +2,7 @@
 
 import ctypes
 from contextlib import AbstractContextManager, nullcontext
+from math import inf
 from time import perf_counter_ns
 
 import numpy as np
@@ -19,11 +20,16 @@ _TUNING = Tuning(
     survivor_cost=500,
     near_bytes=2**18,
     cached_bytes=2**40,
-    prefetch_share=0.005,
+    prefetch_share=0.15,
+    line_up_share=1,
+    light_bits=0,
+    balance=False,
+    paired_share=1,
     unpack_share=0.1,
-    shared_rows=2**20,
+    long_rows=2**20,
     exact_width_rows=2**20,
-    sum_runs=False,
+    run_rows=inf,
+    block_words=0,
     lookahead_slots=2**17,
     long_list=2**12,
     partitioned_keys=2**23,

@@ -15,6 +15,7 @@ from smalti.engine.devices.result_pool import ResultPool
 from smalti.operators.targets import Array, Target, address_of
 
 Step = Callable[[], None]
+Phase = list[list[Step]]  # branches that may run side by side
 
 HOST = "host"  # the name of main memory, as one end of a link
 HOST_BYTES = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
@@ -86,9 +87,9 @@ class Device(ABC):
     def expose(self, host: np.ndarray) -> int:
         """The address at which kernels can read a page-aligned host array, for as long as it exists."""
 
-    def fuse(self, steps: list[Step]) -> list[Step]:
+    def fuse(self, phases: list[Phase]) -> list[Step]:
         """Steps that do the same as some launches and copies, with less work for the host."""
-        return steps
+        return [step for phase in phases for branch in phase for step in branch]
 
     def shares_memory_with(self, other: "Device") -> bool:
         return self.kind == other.kind == "cpu"

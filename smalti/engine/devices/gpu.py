@@ -2,13 +2,14 @@
 
 import weakref
 from functools import cache
+from itertools import cycle
 from types import TracebackType
 from typing import Any
 
 import numpy as np
 
 from smalti.engine.codegen.tuning import Tuning
-from smalti.engine.devices.device import Device, Step
+from smalti.engine.devices.device import Device, Phase, Step
 from smalti.operators.block.clock import read_clock
 from smalti.operators.targets import Array, address_of
 from smalti.operators.targets.discovery import cuda_target
@@ -16,6 +17,7 @@ from smalti.operators.targets.intrinsics import LANES
 
 # Every card can use such host memory, and at the host's own address.
 _PORTABLE_AND_MAPPED = 3
+_STREAMS = 6
 _OUT_OF_MEMORY = 2
 _PEER_ACCESS_ALREADY_ENABLED = 704
 
@@ -66,11 +68,11 @@ class GpuDevice(Device):
 
     def __init__(self, name: str, card: int, cache_bytes: int, working_bytes: int) -> None:
         target = self._target = cuda_target(card)
-        super().__init__(name, target, Tuning(near_bytes=target.shared_bytes), cache_bytes, working_bytes)
+        super().__init__(name, target, Tuning(), cache_bytes, working_bytes)
         self.card = card
         self._cuda, self._runtime = target.xp.cuda, target.xp.cuda.runtime
         with self._cuda.Device(card):
-            self._stream = self._cuda.Stream(non_blocking=True)
+            self._stream, *self._branches = (self._cuda.Stream(non_blocking=True) for _ in range(_STREAMS))
 
     def active(self) -> _Active:
         return _Active(self._cuda, self.card, self._stream)
@@ -129,19 +131,35 @@ class GpuDevice(Device):
                 weakref.finalize(host, _unregister, self._runtime, address, host.base).atexit = False
             return self._runtime.pointerGetAttributes(address).devicePointer
 
-    def fuse(self, steps: list[Step]) -> list[Step]:
+    def fuse(self, phases: list[Phase]) -> list[Step]:
         """One CUDA graph. Other threads may use CUDA while it is captured."""
         self._stream.begin_capture(self._runtime.streamCaptureModeRelaxed)
         try:
-            for step in steps:
-                step()
+            for phase in phases:
+                self._side_by_side(phase)
         finally:
             graph = self._stream.end_capture()
 
-        def launch(_keep_alive: object = steps) -> None:
+        def launch(_keep_alive: object = phases) -> None:
             graph.launch(self._stream)
 
         return [launch]
+
+    def _side_by_side(self, phase: Phase) -> None:
+        """Queue each branch on a stream of its own, and have the device's stream wait for them all."""
+        main, others = self._stream, self._branches[: len(phase) - 1]
+        for stream in others:
+            stream.wait_event(main.record())
+        try:
+            for stream, branch in zip(cycle([main, *others]), phase, strict=False):
+                self._stream = stream
+                with stream:
+                    for step in branch:
+                        step()
+        finally:
+            self._stream = main
+            for stream in others:
+                main.wait_event(stream.record())
 
     def to_host(self, array: Array) -> np.ndarray:
         host = np.empty(len(array), array.dtype)

@@ -61,7 +61,7 @@ class Buffering:
         run, pipeline, bound = self._run, self._pipeline, dict(bound or {})
         counts = rows = rows or self.launcher.rows
         if pipeline.complete:
-            fields = self._allocate(rows, bound)
+            fields = self._allocate(rows, self._suits_host(rows), bound)
             self.launcher.launch(bound, replayed, rows)
         else:
             share = pipeline.expected_rows / max(1, pipeline.source_rows) if share is None else share
@@ -72,7 +72,10 @@ class Buffering:
             )
             undo = run.checkpoint()
             counts, fields = self._append(rows, room, share, bound, replayed)
-            if any(count > limit for count, limit in zip(counts, room, strict=True)):
+            # With less room, the next runs could write straight to the host.
+            again = not pipeline.scan and run.repeatable and run.devices[0].kind == "gpu"
+            oversized = again and self._suits_host(counts) and not self._suits_host(room)
+            if oversized or any(count > limit for count, limit in zip(counts, room, strict=True)):
                 undo()
                 counts, fields = self._append(rows, counts, share, bound, replayed)
         keys = tuple(key for key in pipeline.keys if key <= fields.keys())
@@ -82,9 +85,11 @@ class Buffering:
         self.launcher.report.notes.append(f"{'about ' * run.dry}{relation.rows:,} rows")
         return relation
 
-    def _allocate(self, rows: Spread, bound: Arguments) -> dict[Column, Field]:
-        few = self._for_host and max(rows) <= 4 * self._run.tuning.spare_rows
-        empty = self._run.on_host if few else self._run.empty_buffer
+    def _suits_host(self, rows: Spread) -> bool:
+        return self._for_host and max(rows) <= 4 * self._run.tuning.spare_rows
+
+    def _allocate(self, rows: Spread, on_host: bool, bound: Arguments) -> dict[Column, Field]:
+        empty = self._run.on_host if on_host else self._run.empty_buffer
         return {column: each.allocate(rows, empty, bound) for column, each in self._writers.items()}
 
     def _append(
@@ -92,7 +97,7 @@ class Buffering:
     ) -> tuple[Spread, dict[Column, Field]]:
         run = self._run
         allocated = each(lambda device, count: count + STAGING_ROWS * device.threads, run.devices, room)
-        fields, counters = self._allocate(allocated, bound), run.zeros(1)
+        fields, counters = self._allocate(allocated, self._suits_host(room), bound), run.zeros(1)
 
         def describe(counter: Array, capacity: int, length: int, *arrays: Array) -> HostArray:
             columns = [(address_of(array), array.nbytes // length) for array in arrays]

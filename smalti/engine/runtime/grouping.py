@@ -1,12 +1,12 @@
 """Aggregates each device's rows, in an array indexed by the packed key or else in a hash table."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from math import prod
 
 import numpy as np
 
+from smalti.engine.codegen.block_totals import block_replicas_for, update_in_block
 from smalti.engine.codegen.fields import FieldWriter
 from smalti.engine.codegen.keys import Part, own_parts, pack
 from smalti.engine.codegen.measures import Measures, Reader, Totals
@@ -63,7 +63,13 @@ class _Aggregation:
         self._distinct: dict[Expression, str] = {}
         self._readers = {column: self._add(column, measure) for column, measure in measures.items()}
         self._layout_names = [self._writer.argument(name, None) for name in _LAYOUT]
-        if self._keyed:
+        accumulators = self._measures.accumulators
+        in_array = self._keyed and not self._index
+        in_block = block_replicas_for(self._slots, accumulators, run.tuning.block_words) if in_array else 0
+        self._replicated = self._keyed and not in_block  # in main memory
+        if in_block:
+            update_in_block(pipeline, accumulators, self._slot, self._slots, in_block, self._layout_names[0])
+        elif self._keyed:
             self._update_in_memory()
         else:
             self._update_in_registers()
@@ -119,57 +125,25 @@ class _Aggregation:
             replica = writer.call(my_replica, "worker", replicas)
             mine = writer.let("my_totals", writer.call(advance, totals, f"{replica} * {replica_stride}"))
             private = writer.let("private", writer.call(replica_is_private, replicas))
-
         if self._index:
             self._index.prefetch(self._seen)
             self._index.prefetch(mine, slot_stride)
-
-        def update(slot: str, words: list[str]) -> None:
-            group = writer.let("group", writer.call(advance, mine, f"{slot} * {slot_stride}"))
-            for index, (accumulator, word) in enumerate(zip(accumulators, words, strict=True)):
-                writer.do(writer.call(accumulator.update, group, f"{index} * {word_stride}", word, private))
-
-        scan, accumulators = self._pipeline.scan, self._measures.accumulators
-        if scan and scan.table.layout.cluster_by and accumulators and self._run.tuning.sum_runs:
-            self._update_after_each_run(update)
-        else:
-            update(self._slot, [accumulator.word for accumulator in accumulators])
-
-    def _update_after_each_run(self, update: Callable[[str, list[str]], None]) -> None:
-        """A clustered table's neighbouring rows are often of one group, so sum those in registers first."""
-        writer, pipeline = self._writer, self._pipeline
-        current = writer.fresh("current_slot")
-        totals = [writer.fresh(f"my_{accumulator.hint}") for accumulator in self._measures.accumulators]
-
-        def end_run() -> None:
-            with writer.block(f"if {current} >= 0"):
-                update(current, totals)
-
-        with writer.block(f"if {self._slot} != {current}"):
-            end_run()
-            writer.do(f"{current} = {self._slot}")
-            writer.do(f"{' = '.join(totals)} = 0")
-        self._combine_into(totals)
-        with writer.writing(pipeline.setup):
-            writer.do(f"{current} = -1")
-        with writer.writing(pipeline.ending):
-            end_run()
-
-    def _combine_into(self, totals: list[str]) -> None:
-        writer = self._writer
-        for total, accumulator in zip(totals, self._measures.accumulators, strict=True):
-            writer.do(f"{total} = {writer.call(accumulator.combine, total, accumulator.word)}")
-            with writer.writing(self._pipeline.setup):
-                writer.do(f"{total} = 0")
+        group = writer.let("group", writer.call(advance, mine, f"{self._slot} * {slot_stride}"))
+        for index, accumulator in enumerate(self._measures.accumulators):
+            writer.do(
+                writer.call(accumulator.update, group, f"{index} * {word_stride}", accumulator.word, private)
+            )
 
     def _update_in_registers(self) -> None:
-        writer, accumulators = self._writer, self._measures.accumulators
-        if not accumulators:
+        writer, pipeline = self._writer, self._pipeline
+        if not self._measures.accumulators:
             writer.do("pass")
-        totals = [writer.fresh(f"my_{accumulator.hint}") for accumulator in accumulators]
-        self._combine_into(totals)
-        with writer.writing(self._pipeline.ending):
-            for index, (accumulator, total) in enumerate(zip(accumulators, totals, strict=True)):
+        for index, accumulator in enumerate(self._measures.accumulators):
+            total = writer.fresh(f"my_{accumulator.hint}")
+            writer.do(f"{total} = {writer.call(accumulator.combine, total, accumulator.word)}")
+            with writer.writing(pipeline.setup):
+                writer.do(f"{total} = 0")
+            with writer.writing(pipeline.ending):
                 functions = writer.refer(accumulator.combine), writer.refer(accumulator.update)
                 writer.do(writer.call(reduce_into, self._layout_names[0], index, total, *functions))
 
@@ -223,7 +197,7 @@ class _Aggregation:
         """The words that a device's accumulators take, their replicas, and the three strides."""
         slots, words = self._slots, max(1, len(self._measures.accumulators))
         room = min(device.tuning.replica_words, int(max(2**12, self._rows)))
-        replicas = device.replicas(room // (slots * words), self._rows) if self._keyed else 1
+        replicas = device.replicas(room // (slots * words), self._rows) if self._replicated else 1
         if device.kind == "gpu":  # neighbouring lanes update neighbouring words
             return slots * words * replicas, replicas, 1, words * replicas, replicas
         stride = slots * words + _CACHE_LINE_WORDS  # threads keep off each other's cache lines

@@ -22,7 +22,7 @@ from smalti.engine.storage.domain import Domain
 from smalti.engine.storage.packed import Coding
 from smalti.engine.types import BIGINT
 from smalti.operators.block.aggregate import max_word, min_word
-from smalti.operators.block.bitmap import bitmap_words, set_bit
+from smalti.operators.block.bitmap import bitmap_words, set_bit, set_new_bit
 from smalti.operators.block.join import count_row, fill_lists, longest_list, place_lists
 from smalti.operators.block.reduce import summarise_bitmap
 
@@ -81,16 +81,18 @@ def build_table(
     slots = prod(word.size for word in words)
     has_bitmap = len(words) == 1 and slots <= bits
     fits = slots <= max(run.tuning.small_slots, run.tuning.slots_a_row * pipeline.source_rows)
-    if has_bitmap and (payload is None or (pipeline.unique_on(keys) is not None and (fits or not payload))):
-        _build_by_slot(run, pipeline, words[0], columns, table, label)
+    unique = has_bitmap and pipeline.unique_on(keys) is not None
+    if has_bitmap and (payload is None or (unique and (fits or not payload))):
+        _build_by_slot(run, pipeline, words[0], unique, columns, table, label)
     else:
         _build_by_row(run, pipeline, words, columns, table, label, has_bitmap, payload is not None)
 
 
-def _mark_key(run: Run, pipeline: Pipeline, key: Part) -> Spread:
+def _mark_key(run: Run, pipeline: Pipeline, key: Part, unique: bool = False) -> Spread:
     # One more bit stands for a probe side's NULL, and stays clear.
     bitmap = run.zeros(bitmap_words(key.size + 1), np.dtype(np.uint32))
-    pipeline.writer.do(pipeline.writer.call(set_bit, pipeline.writer.argument("matches", bitmap), key.code))
+    mark = set_new_bit if unique else set_bit
+    pipeline.writer.do(pipeline.writer.call(mark, pipeline.writer.argument("matches", bitmap), key.code))
     return bitmap
 
 
@@ -99,7 +101,7 @@ def _key_set(run: Run, table: JoinTable, bitmap: Spread, key: Part, expected: fl
 
     def summarise() -> Spread:
         summary = run.zeros(3)
-        run.launch_kernel(summarise_bitmap, words, bitmap, summary)
+        run.launch_kernel(summarise_bitmap, words, bitmap, summary, aside=True)
         return summary
 
     undo, guess = run.checkpoint(), [min(key.size, max(1, expected)), min_word(0), max_word(key.size)]
@@ -118,18 +120,18 @@ def _key_set(run: Run, table: JoinTable, bitmap: Spread, key: Part, expected: fl
 
 
 def _build_by_slot(
-    run: Run, pipeline: Pipeline, key: Part, columns: list[Column], table: JoinTable, label: str
+    run: Run, pipeline: Pipeline, key: Part, unique: bool, columns: list[Column], table: JoinTable, label: str
 ) -> None:
     writers = {
         column: FieldWriter(pipeline.writer, column.name, pipeline.value(column), key.code)
         for column in columns
     }
-    bitmap = _mark_key(run, pipeline, key)
+    bitmap = _mark_key(run, pipeline, key, unique)
     bound: Arguments = {}
     table.payload = {column: each.allocate(key.size, run.empty, bound) for column, each in writers.items()}
     stored = f", with {', '.join(column.name for column in columns)} by key" if columns else ""
     pipeline.notes.append(f"build a bitmap of {label}{stored}")
-    Launcher(run, pipeline, "build").launch(bound)
+    Launcher(run, pipeline, "build").launch(bound, aside=True)
     table.keys = _key_set(run, table, bitmap, key, pipeline.expected_rows, label)
     table.rows = table.keys.count
 

@@ -22,7 +22,7 @@ from smalti.engine.runtime.measuring import Part, Report
 from smalti.engine.runtime.pruning import TilePruner
 from smalti.engine.runtime.run import Run
 from smalti.errors import QueryError, UnsupportedError
-from smalti.operators.targets.intrinsics import TILE_ROWS
+from smalti.operators.targets.intrinsics import TICKET_WORDS, TILE_ROWS
 
 Arguments = dict[str, Any]  # by parameter name; each may be a `Spread`
 
@@ -78,6 +78,7 @@ class Launcher:
             form = pipeline.scan.lay_out(
                 self._scan_tuning(device, pipeline.scan),
                 device.target.shared_bytes,
+                pipeline.scratch_words,
                 max(pipeline.counts) * (self._pruner.share if self._pruner else 1),
                 ahead.section if ahead else None,
             )
@@ -98,12 +99,16 @@ class Launcher:
         have to fetch a tile a second time.
         """
         tuning = device.tuning
-        size = sum(plane.words.nbytes for packed in scan.columns.values() for plane in packed.planes)
+        size = sum(
+            plane.words.nbytes
+            for packed in scan.columns.values()
+            for plane in packed.planes_read(tuning.run_rows)
+        )
         if device.kind != "gpu" or size * self.pipeline.busiest * _MOSTLY_CACHED <= (device.cache_bytes or 0):
             return tuning
-        costs = ("range_cost", "bitmap_cost", "miss_cost", "turn_cost")
+        costs = ("range_cost", "bitmap_cost", "runs_cost", "miss_cost", "turn_cost")
         cheaper = {name: getattr(tuning, name) / _LINK_SLOWNESS for name in costs}
-        return replace(tuning, **cheaper, threads=tuning.link_threads, shared_rows=2**62)
+        return replace(tuning, **cheaper, threads=tuning.link_threads, long_rows=2**62)
 
     def _entries(self, stored: StoredColumns, program: Program) -> dict[str, Entry]:
         return {
@@ -138,8 +143,17 @@ class Launcher:
         table = scan.table
         return f"scan {table.name}{where}: {table.rows:,} rows; {read:,} of {table.segments:,} segments"
 
-    def launch(self, bound: Arguments, replayed: Arguments | None = None, rows: Spread | None = None) -> None:
-        """Run on the source's first `rows`, with the remaining arguments. Some may differ when `replayed`."""
+    def launch(
+        self,
+        bound: Arguments,
+        replayed: Arguments | None = None,
+        rows: Spread | None = None,
+        aside: bool = False,
+    ) -> None:
+        """Run on the source's first `rows`, with the remaining arguments. Some may differ when `replayed`.
+
+        `aside` is as in `Run.launch_kernel`.
+        """
         run, rows = self._run, rows or self.rows
         if run.dry:
             return
@@ -155,10 +169,12 @@ class Launcher:
                 Spread(self._shares),
             )
             bound = {**bound, scan.segments: segments}
+            if any(scan.tickets in share.program.arguments for share in self._shares):
+                bound[scan.tickets] = run.zeros(TICKET_WORDS, np.dtype(np.uint32))
         if scan and scan.tile_list and self._pruner:
-            listed, tiles = self._pruner.list_tiles(rows, segments)
+            lists, tiles = self._pruner.list_tiles(rows, segments)
             work = Spread(len(own) * TILE_ROWS for own in tiles)
-            bound |= dict(zip(scan.tile_list, (listed, work), strict=True))
+            bound |= dict(zip(scan.tile_list, (*lists, work), strict=True))
         parts = [
             self._part(index, count, tiles[index])
             for index, count in enumerate(rows)
@@ -173,7 +189,8 @@ class Launcher:
                 for index, count in enumerate(rows)
             )
 
-        run.measured_step(parts, steps(bound), True, steps(bound | replayed) if replayed else None)
+        touches = [*self._shares[0].program.arguments.values(), *bound.values()] if aside else []
+        run.measured_step(parts, steps(bound), True, steps(bound | replayed) if replayed else None, touches)
         if failures:
             check = partial(_raise_failure, run, bound["failure"], failures)
             check()
@@ -230,7 +247,7 @@ class Launcher:
             run.placement.constant(device, value.array) if isinstance(value, HostArray) else value
             for value in arguments
         ]
-        shape = share.form.launch_shape if share.form else {}
+        shape = share.form.launch_shape if share.form else {"shared_bytes": 4 * pipeline.scratch_words}
         return device.target.prepare(share.program.kernel, arguments, work, **shape)
 
 

@@ -1,7 +1,7 @@
 """Skips the tiles of a clustered table whose attributes no wanted key has.
 
-Every run does this afresh, on the device: it finds the zones that the stages' keys fall in, and lists the
-tiles whose bounds reach one of each.
+Every run does this afresh, on the device: it counts the stages' keys in each zone, and lists the tiles whose
+bounds reach a wanted zone of each attribute. A tile whose zones are wholly wanted then skips that stage.
 """
 
 from dataclasses import dataclass
@@ -13,22 +13,31 @@ from smalti.engine.codegen.table_scan import TableScan
 from smalti.engine.devices.device import Device
 from smalti.engine.devices.spread import Spread, each
 from smalti.engine.runtime.run import Run
-from smalti.engine.storage.clustering import ZONE_BITS, Zones, zones_of
-from smalti.operators.block.zones import list_tiles, mark_shifted_zones, mark_zones
+from smalti.engine.storage.clustering import Zones, zones_of
+from smalti.operators.block.aggregate import block_replicas
+from smalti.operators.block.bitmap import bitmap_words
+from smalti.operators.block.zones import count_by_zone, list_tiles
 from smalti.operators.targets import Array, address_of
 from smalti.operators.targets.intrinsics import TILE_ROWS
 from smalti.operators.targets.layout import STAGING_ROWS, describe_output
 
-_ZONES = 2**ZONE_BITS
 _SAMPLED_TILES = 2**12
 _WORTH_TESTING = 0.9  # an attribute that keeps more of the tiles is left out
-_TILE_NUMBER = np.dtype(np.uint32)
+_WORTH_SKIPPING = 0.25  # of the listed tiles, that are sure to pass a stage
+_SKIPPABLE_STAGES = 8
+_LISTS = np.dtype(np.uint32), np.dtype(np.uint8)  # tiles, and their sure stages
+_REPLICA_WORDS = 2**10
+_NO_TABLE = np.zeros(1, np.uint16)
 
 
 @dataclass(frozen=True)
 class _Test:
     zones: Zones
-    wanted: Spread  # a flag for each zone
+    wanted: Spread  # how many codes of each zone
+    stage: Stage
+    # Of the sampled tiles: those in which some row may pass, and those in which all must.
+    possible: np.ndarray
+    sure: np.ndarray
 
 
 class TilePruner:
@@ -39,16 +48,21 @@ class TilePruner:
         self.share = 1.0
         tiles = -(-scan.table.rows // TILE_ROWS)
         self._sample = np.arange(0, tiles, -(-tiles // _SAMPLED_TILES) or 1)
-        kept = np.ones(len(self._sample), bool)
         for stage in scan.stages if scan.table.layout.cluster_by else ():
-            own = np.ones(len(self._sample), bool)
             for zones in zones_of(scan.table, stage.column.name, run.estimates.tables):
-                own &= self._try(stage, zones)
-            stage.share = min(1.0, stage.share / max(own.mean(), 1e-9)) if len(own) else stage.share
-            kept &= own
-        if self._tests:
-            self.share = float(kept.mean())
-            scan.list_tiles()
+                self._try(stage, zones)
+        if not self._tests:
+            return
+        kept = np.logical_and.reduce([test.possible for test in self._tests])
+        self.share = float(kept.mean())
+        scan.list_tiles()
+        for number, stage in enumerate(scan.stages):
+            if own := [test for test in self._tests if test.stage is stage]:
+                possible = np.logical_and.reduce([test.possible for test in own])
+                stage.share = min(1.0, stage.share / max(float(possible.mean()), 1e-9))
+                sure = np.logical_or.reduce([test.sure for test in own])[kept if kept.any() else possible]
+                if number < _SKIPPABLE_STAGES and sure.sum() > _WORTH_SKIPPING * len(sure):
+                    stage.sure_share, stage.sure_bit = float(sure.mean()), 1 << number
 
     def __bool__(self) -> bool:
         return bool(self._tests)
@@ -57,66 +71,70 @@ class TilePruner:
         kept = "" if self._run.dry else f" (keeps about {self.share:.2%})"
         return f"skip tiles by {', '.join(test.zones.name for test in self._tests)}{kept}"
 
-    def _try(self, stage: Stage, zones: Zones) -> np.ndarray:
-        """Which sampled tiles pass. The test is kept if that is few enough."""
+    def _try(self, stage: Stage, zones: Zones) -> None:
+        """The test is kept if few enough sampled tiles pass it."""
         run, undo = self._run, self._run.checkpoint()
-        wanted = self._wanted_zones(stage, zones)
+        wanted = self._count_wanted(stage, zones)
         if wanted is None:
-            return np.ones(len(self._sample), bool)
-        before = np.append(0, run.observe(wanted, [1] * _ZONES).any(axis=0).cumsum())
+            return
+        counts = run.observe(wanted, np.minimum(1, zones.sizes)).max(axis=0)
         least, greatest = zones.bounds.reshape(-1, 2)[self._sample].T
-        passing = before[greatest + 1] > before[least]
-        if run.dry or passing.mean() <= _WORTH_TESTING:
-            self._tests.append(_Test(zones, wanted))
-            return passing
-        undo()
-        return np.ones(len(self._sample), bool)
 
-    def _wanted_zones(self, stage: Stage, zones: Zones) -> Spread | None:
-        run = self._run
+        def any_within(flags: np.ndarray) -> np.ndarray:
+            before = np.append(0, flags.cumsum())
+            return before[greatest + 1] > before[least]
+
+        possible = any_within(counts > 0)
+        if run.dry or possible.mean() <= _WORTH_TESTING:
+            self._tests.append(_Test(zones, wanted, stage, possible, ~any_within(counts < zones.sizes)))
+        else:
+            undo()
+
+    def _count_wanted(self, stage: Stage, zones: Zones) -> Spread | None:
+        run, count = self._run, len(zones.sizes)
         if stage.keys is not None:
-            wanted, words = run.zeros(_ZONES, np.dtype(np.uint8)), len(stage.keys[0])
-            if zones.zone_of is None:
-                run.launch_kernel(mark_shifted_zones, words, stage.keys, zones.shift, wanted, weight=32)
-            else:
-                run.launch_kernel(
-                    mark_zones, words, stage.keys, run.constant(zones.zone_of), wanted, weight=32
-                )
+            wanted, replicas = run.zeros(count), block_replicas(count, _REPLICA_WORDS)
+            table, shift = (_NO_TABLE, zones.shift) if zones.zone_of is None else (zones.zone_of, -1)
+            arguments = stage.keys, zones.codes, run.constant(table), shift, count, replicas, wanted
+            words, room = bitmap_words(zones.codes), 8 * count * replicas
+            run.launch_kernel(count_by_zone, words, *arguments, shared_bytes=room, weight=32, aside=True)
             return wanted
         if stage.spans is None:
             return None
-        flags = np.zeros(_ZONES, np.uint8)
-        for start, stop in stage.spans:
-            own = slice(start >> zones.shift, (stop - 1 >> zones.shift) + 1)
-            flags[own if zones.zone_of is None else zones.zone_of[start:stop]] = 1
-        return run.constant(flags)
+        return run.constant(sum((zones.count(*span) for span in stage.spans), np.zeros(count, np.int64)))
 
-    def list_tiles(self, rows: Spread, segments: Spread) -> tuple[Spread, list[np.ndarray]]:
+    def list_tiles(self, rows: Spread, segments: Spread) -> tuple[list[Spread], list[np.ndarray]]:
         """The tiles to read among each device's first `rows`: on the device, and for now on the host."""
         run, tiles = self._run, each(lambda count: -(-count // TILE_ROWS), rows)
-        listed = run.empty(
-            each(lambda device, count: count + STAGING_ROWS * device.threads, run.devices, tiles),
-            _TILE_NUMBER,
-        )
-        counters = run.zeros(1)
+        room = each(lambda device, count: count + STAGING_ROWS * device.threads, run.devices, tiles)
+        lists, counters = [run.empty(room, dtype) for dtype in _LISTS], run.zeros(1)
 
-        def output(device: Device, counter: Array, room: int, numbers: Array) -> Array:
+        def output(device: Device, counter: Array, capacity: int, *own: Array) -> Array:
+            columns = [(address_of(array), array.itemsize) for array in own]
+            return device.upload(describe_output(address_of(counter), capacity, columns))
+
+        def describe(device: Device, *own: Array) -> Array:
+            addresses = np.array(list(map(address_of, own))).reshape(len(self._tests), -1)
             return device.upload(
-                describe_output(address_of(counter), room, [(address_of(numbers), numbers.itemsize)])
+                np.column_stack([addresses, [test.stage.sure_bit for test in self._tests]]).ravel()
             )
 
-        arrays = [array for test in self._tests for array in (run.constant(test.zones.bounds), test.wanted)]
-        tests = each(
-            lambda device, *own: device.upload(np.array(list(map(address_of, own)))), run.devices, *arrays
-        )
+        arrays = [
+            array
+            for test in self._tests
+            for array in (run.constant(test.zones.bounds), test.wanted, run.constant(test.zones.sizes))
+        ]
         run.keep_alive(arrays)
+        tests, outputs = (
+            each(describe, run.devices, *arrays),
+            each(output, run.devices, counters, tiles, *lists),
+        )
         segment_tiles = self._scan.table.segment_rows // TILE_ROWS
-        outputs = each(output, run.devices, counters, tiles, listed)
         run.launch_kernel(
-            list_tiles, tiles, segments, segment_tiles, tests, len(self._tests), outputs, listed
+            list_tiles, tiles, segments, segment_tiles, tests, len(self._tests), outputs, *lists
         )
         counts = run.observe(counters, [0])[:, 0]
-        return listed, [
+        return lists, [
             device.to_host(own[:count])
-            for device, own, count in zip(run.devices, listed, counts, strict=True)
+            for device, own, count in zip(run.devices, lists[0], counts, strict=True)
         ]

@@ -13,6 +13,7 @@ from itertools import groupby
 
 from smalti.engine.devices.choice import MOST_DEVICES
 from smalti.engine.devices.device import Device, Step
+from smalti.operators.targets import Array, address_of
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Work:
     device: Device
     step: Step
     queued: bool  # it only puts work on a GPU's stream, and so can be part of a graph
+    touches: Sequence[Array] = ()  # if given, it may run beside steps that touch none of these arrays
 
 
 @dataclass(frozen=True)
@@ -77,15 +79,39 @@ def _wait_through_interrupts(futures: list) -> None:
         raise
 
 
+def _overlap(first: Array, second: Array) -> bool:
+    return -first.nbytes < address_of(first) - address_of(second) < second.nbytes
+
+
+def _in_phases(work: Sequence[Work]) -> list[list[list[Step]]]:
+    """Phases that follow one another. Each has branches of steps, which share no array with each other."""
+    phases: list[list[list[Work]]] = [[]]
+    for new in work:
+        shared = [branch for branch in phases[-1] if any(_conflict(new, old) for old in branch)]
+        if not new.touches:
+            phases += [[[new]], []]
+        elif len(shared) > 1:
+            phases.append([[new]])
+        elif shared:
+            shared[0].append(new)
+        else:
+            phases[-1].append([new])
+    return [[[each.step for each in branch] for branch in phase] for phase in phases if phase]
+
+
+def _conflict(new: Work, old: Work) -> bool:
+    return any(_overlap(first, second) for first in new.touches for second in old.touches)
+
+
 def _fused(work: Sequence[Work]) -> list[Work]:
     fused = []
     for device in dict.fromkeys(each.device for each in work):
-        for queued, some in groupby(
-            (each for each in work if each.device is device), lambda each: each.queued
-        ):
-            steps = [each.step for each in some]
+        own = (each for each in work if each.device is device)
+        for queued, neighbours in groupby(own, lambda each: each.queued):
+            some = list(neighbours)
             with device.active():
-                fused += [Work(device, step, queued) for step in (device.fuse(steps) if queued else steps)]
+                steps = device.fuse(_in_phases(some)) if queued else [each.step for each in some]
+            fused += [Work(device, step, queued) for step in steps]
     return fused
 
 

@@ -140,7 +140,7 @@ class Run:
         return each(lambda device, array: partial(device.clear, array), self.devices, arrays)
 
     def clear(self, arrays: Spread) -> None:
-        self.step(self._clearing(arrays), queued=True)
+        self.step(self._clearing(arrays), queued=True, touches=[arrays])
 
     def constant(self, host: np.ndarray) -> Spread:
         return self.everywhere(host) if self.dry else each(self.placement.constant, self.devices, host)
@@ -188,17 +188,28 @@ class Run:
 
     # Steps
 
-    def _work(self, steps: Spread, queued: bool) -> list[Work]:
-        return [Work(device, step, queued) for device, step in zip(self.devices, steps, strict=True) if step]
+    def _work(self, steps: Spread, queued: bool, touches: Sequence[Any] = ()) -> list[Work]:
+        return [
+            Work(device, step, queued, self._arrays(touches, index))
+            for index, (device, step) in enumerate(zip(self.devices, steps, strict=True))
+            if step
+        ]
+
+    def _arrays(self, arguments: Sequence[Any], index: int) -> list[Array]:
+        own = (on_device(argument, index) for argument in arguments)
+        return [argument for argument in own if hasattr(argument, "nbytes")]
 
     def _do(self, steps: Spread, queued: bool) -> None:
         if not self.dry and (work := self._work(steps, queued)):
             side_by_side(work)()
 
-    def step(self, steps: Spread, queued: bool = False) -> None:
-        """Do and record a step, or None, on each device."""
+    def step(self, steps: Spread, queued: bool = False, touches: Sequence[Any] = ()) -> None:
+        """Do and record a step, or None, on each device.
+
+        If it `touches` only the arrays among some arguments, a replay may do it beside other steps.
+        """
         self._do(steps, queued)
-        self.recorded += self._work(steps, queued)
+        self.recorded += self._work(steps, queued, touches)
 
     def barrier(self, step: Step | None = None, replayed: Step | None = None) -> None:
         """Wait for every device, and then take a step on the host."""
@@ -214,9 +225,18 @@ class Run:
             device.synchronise()
 
     def launch_kernel(
-        self, kernel: Kernel, rows: int | Spread, *arguments: Any, shared_bytes: int = 0, weight: int = 1
+        self,
+        kernel: Kernel,
+        rows: int | Spread,
+        *arguments: Any,
+        shared_bytes: int = 0,
+        weight: int = 1,
+        aside: bool = False,
     ) -> None:
-        """Run a kernel of the form `f(worker, rows, ...)`, for which each row is `weight` rows' work."""
+        """Run a kernel of the form `f(worker, rows, ...)`, for which each row is `weight` rows' work.
+
+        One that finds no array through an address in another may run `aside`, while other steps do.
+        """
 
         def prepare(device: Device, count: int, *values: Any) -> Step | None:
             return (
@@ -226,7 +246,9 @@ class Run:
             )
 
         if not self.dry:
-            self.step(each(prepare, self.devices, rows, *arguments), queued=True)
+            self.step(
+                each(prepare, self.devices, rows, *arguments), queued=True, touches=arguments if aside else ()
+            )
 
     def observe(self, arrays: Spread, guess: Sequence[float] | Spread) -> np.ndarray:
         """The integers in each device's array, a row for each."""
@@ -251,33 +273,43 @@ class Run:
         return self.reports[-1]
 
     def measured_step(
-        self, parts: list[Part], steps: Spread, queued: bool, replayed: Spread | None = None
+        self,
+        parts: list[Part],
+        steps: Spread,
+        queued: bool,
+        replayed: Spread | None = None,
+        touches: Sequence[Any] = (),
     ) -> None:
         """Like `step`, with a reading of the device's clock before and after each part."""
         first: list[Work] = []
         for part in parts:
-            index, last = part.index, self._last_stamps[part.index]
+            index = part.index
+            arrays = self._arrays(touches, index)
+            last = None if arrays else self._last_stamps[index]
             part.start, part.end = self._slots_used[index], self._slots_used[index] + 1
             part.replay_start = part.start if last is None else last
-            self._slots_used[index], self._last_stamps[index] = part.end + 1, part.end
+            self._slots_used[index], self._last_stamps[index] = part.end + 1, None if arrays else part.end
             if self.dry:
                 continue
             device = self.devices[index]
-            start, end = (self._stamp(index, slot) for slot in (part.start, part.end))
+            start, end = (self._stamp(index, slot, arrays) for slot in (part.start, part.end))
             first += [start, Work(device, steps[index], queued), end]
             self.recorded += [
                 *[start] * (last is None),
-                Work(device, (replayed or steps)[index], queued),
+                Work(device, (replayed or steps)[index], queued, arrays),
                 end,
             ]
         self.parts += parts
         if first:
             side_by_side(first)()
 
-    def _stamp(self, index: int, slot: int) -> Work:
+    def _stamp(self, index: int, slot: int, touches: Sequence[Array]) -> Work:
         slot = min(slot, CLOCK_SLOTS)  # one spare slot takes what no longer fits
         return Work(
-            self.devices[index], self.devices[index].stamp(self._clocks[index][slot : slot + 1]), True
+            self.devices[index],
+            self.devices[index].stamp(self._clocks[index][slot : slot + 1]),
+            True,
+            touches,
         )
 
     def measurements(self, traffic: dict[Use, Traffic], replayed: bool) -> Measurements:

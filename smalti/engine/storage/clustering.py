@@ -8,6 +8,7 @@ skipping is right whatever has become of the dimension since.
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -43,6 +44,20 @@ class Zones:
     bounds: np.ndarray  # two uint16s for each tile
     shift: int
     zone_of: np.ndarray | None
+    codes: int
+
+    def count(self, start: int, stop: int) -> np.ndarray:
+        """How many codes of a span lie in each zone."""
+        if self.zone_of is not None:
+            return np.bincount(self.zone_of[start:stop], minlength=len(self.sizes))
+        return np.diff(np.clip(np.arange(len(self.sizes) + 1) << self.shift, start, stop))
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """How many codes each zone has."""
+        if self.zone_of is not None:
+            return np.bincount(self.zone_of)
+        return np.diff([*range(0, self.codes, 1 << self.shift), self.codes])
 
 
 def _named(table: Table, name: str) -> str | None:
@@ -212,6 +227,7 @@ def _measure_zones(packed: PackedColumn, attributes: list[Attribute]) -> list[Zo
             (np.concatenate(bounds) >> shift).astype(np.uint16).ravel(),
             shift,
             None if each.table is None else (each.table >> shift).astype(np.uint16),
+            packed.coding.codes,
         )
         for each, shift, bounds in zip(attributes, shifts, chunks, strict=True)
     ]

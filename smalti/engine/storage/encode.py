@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from smalti.engine.storage.domain import Domain
-from smalti.engine.storage.packed import Coding, PackedColumn, Plane
+from smalti.engine.storage.packed import Coding, PackedColumn
 from smalti.engine.storage.pieces import Piece, as_words
+from smalti.engine.storage.plane import Plane
 from smalti.operators.block.pack import pack_tiles, packed_words
 from smalti.operators.targets.cpu import cpu_target
 from smalti.operators.targets.intrinsics import TILE_ROWS

@@ -1,39 +1,18 @@
 """A column as the engine stores it."""
 
-import mmap
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from smalti.engine.storage.domain import Domain
-from smalti.operators.block.pack import packed_words, unpack_rows
+from smalti.engine.storage.plane import Plane
+from smalti.engine.storage.runs import Runs, in_runs
+from smalti.operators.block.pack import unpack_rows
 from smalti.operators.targets.cpu import cpu_target
 
 # Larger sets of values are stored as their raw bits, since a code must leave room for NULL and for sums.
 MAX_CODES = 2**62
-
-
-@dataclass(frozen=True, eq=False)
-class Plane:
-    """Up to 32 bits of each row, packed. The segments lie one after another."""
-
-    width: int
-    words: np.ndarray
-    mapped: bool = False  # from a file
-
-    @classmethod
-    def of_zeros(cls, width: int, rows: int) -> "Plane":
-        """On pages of its own, so that it can be pinned for a GPU."""
-        words = packed_words(rows, width)
-        try:
-            pages = mmap.mmap(-1, max(1, 4 * words), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-        except OSError as error:
-            raise MemoryError(f"{4 * words:,} bytes for a column: {error}") from error
-        with suppress(AttributeError, OSError):  # where the system has them
-            pages.madvise(mmap.MADV_HUGEPAGE)
-        return cls(width, np.frombuffer(pages, np.uint32, words))
 
 
 @dataclass(frozen=True)
@@ -107,6 +86,22 @@ class PackedColumn:
         """Whether codes compare as the values do."""
         dictionary = self.domain.dictionary
         return self.coding.coded and (dictionary is None or dictionary.ordered)
+
+    def runs(self, least_rows: float) -> Runs | None:
+        """The codes in runs, if the column has so many rows and that pays. They are made on demand."""
+        return self._runs if self.rows >= least_rows and len(self.planes) == 1 else None
+
+    @cached_property
+    def _runs(self) -> Runs | None:
+        return None if self.ascending else in_runs(self.planes[0], self.rows)
+
+    @property
+    def runs_made(self) -> Runs | None:
+        return vars(self).get("_runs")
+
+    def planes_read(self, run_rows: float) -> tuple[Plane, ...]:
+        """What a device reads, if it takes runs from `run_rows` rows on."""
+        return (runs.plane,) if (runs := self.runs(run_rows)) else self.planes
 
     @cached_property
     def unique(self) -> bool:

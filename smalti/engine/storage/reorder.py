@@ -8,7 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from smalti.engine.storage.packed import PackedColumn, Plane
+from smalti.engine.storage.packed import PackedColumn
+from smalti.engine.storage.plane import Plane
 from smalti.engine.storage.prefetch import AHEAD, prefetch
 from smalti.operators.block.pack import code_at, pack_tiles, packed_words, unpack_rows
 from smalti.operators.targets import Kernel

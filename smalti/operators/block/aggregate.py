@@ -10,14 +10,20 @@ from typing import Any
 import numpy as np
 
 from smalti.operators.targets.intrinsics import (
+    LANES,
     Pointer,
+    Worker,
     across_lanes,
-    address_of,
+    advance,
     atomic_add,
     atomic_max,
-    pointer_to,
+    block_is_one_worker,
+    cast_pointer,
+    my_block_share,
+    my_replica,
     reinterpret,
     send_add,
+    wait_for_block,
 )
 
 Combine = Callable[[Any, Any], Any]
@@ -47,16 +53,28 @@ def add(words: Pointer, index: int, value: int, private: bool) -> None:
         send_add(words, index, value)
 
 
+def add_in_halves(words: Pointer, index: int, value: int, private: bool) -> None:
+    """`add` for `block_totals`, as a GPU's shared memory adds only 32 bits at a time."""
+    if private:
+        words[index] += value
+        return
+    halves, low = cast_pointer(words, np.uint32), np.uint32(value)
+    carry = np.uint32(atomic_add(halves, 2 * index, low) + low) < low
+    high = np.uint32((value >> 32) + carry)
+    if high:
+        atomic_add(halves, 2 * index + 1, high)
+
+
 def add_float(words: Pointer, index: int, value: int, private: bool) -> None:
     if private:
         words[index] = plus_floats(words[index], value)
     else:
-        atomic_add(pointer_to(address_of(words), np.float64), index, word_float(value))
+        atomic_add(cast_pointer(words, np.float64), index, word_float(value))
 
 
 def keep_greater(words: Pointer, index: int, value: int, private: bool) -> None:
     if np.uint64(value) > np.uint64(words[index]):
-        atomic_max(pointer_to(address_of(words), np.uint64), index, value)
+        atomic_max(cast_pointer(words, np.uint64), index, value)
 
 
 def leads(words: Pointer, index: int, value: int) -> bool:
@@ -103,3 +121,42 @@ def merge_replicas(words: Pointer, index: Any, replicas: int, stride: int, combi
     for replica in range(1, replicas):
         total = combine(total, words[index + replica * stride])
     return total
+
+
+def block_totals(scratch: Pointer, count: int) -> Pointer:
+    """Zeroed words in some `block_scratch`. Every worker calls this, before its loop."""
+    words = cast_pointer(scratch, np.int64)
+    for index in my_block_share(count):
+        words[index] = 0
+    wait_for_block()
+    return words
+
+
+def block_replicas(words: int, room: int) -> int:
+    """How many replicas of some `block_totals` fit: a power of two, and at most one for each lane."""
+    return min(LANES, 1 << max(1, room // words).bit_length() - 1)
+
+
+def my_block_replica(worker: Worker, totals: Pointer, replicas: int) -> tuple[Pointer, bool]:
+    """Where this worker's replica of `block_totals` starts, and whether it is private."""
+    return advance(totals, my_replica(worker, replicas) & replicas - 1), block_is_one_worker()
+
+
+def hand_in(
+    totals: Pointer,
+    own: Pointer,
+    indices: tuple[int, int, int],
+    replicas: int,
+    combine: Combine,
+    update: Update,
+) -> None:
+    """Fold `block_totals`, whose replicas are neighbours, into main memory.
+
+    `indices` are (first, count, step).
+    """
+    wait_for_block()
+    for number in my_block_share(indices[1]):
+        index = indices[0] + number * indices[2]
+        total = merge_replicas(own, index * replicas, replicas, 1, combine)
+        if total:
+            update(totals, index, total, False)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from smalti.errors import Error
-from smalti.operators.block.load import unpack
+from smalti.operators.block.load import Tile, unpack
 from smalti.operators.targets import Array, Kernel, Target, address_of
 from smalti.operators.targets.cpu import cpu_target
 from smalti.operators.targets.intrinsics import LANES, TILE_ROWS, Pointer, Worker, advance, my_rows
@@ -15,24 +15,33 @@ def packed_words(rows: int, width: int) -> int:
     return -(-rows // TILE_ROWS) * LANES * width
 
 
+def pack_items(codes: Pointer, items: int, width: int, words: Pointer) -> None:
+    for item in range(items):
+        item_codes = advance(codes, item * LANES)
+        start = item * width
+        low = advance(words, start & ~31)
+        shift = start & 31
+        for lane in range(LANES):
+            low[lane] |= np.uint32(item_codes[lane] << shift)
+        if shift + width > 32:
+            for lane in range(LANES):
+                low[LANES + lane] = item_codes[lane] >> (32 - shift)
+
+
 @Kernel
 def pack_tiles(worker: Worker, tiles: int, codes: Pointer, width: int, words: Pointer) -> None:
     """Pack whole tiles of uint32 codes into zeroed words."""
     for tile in my_rows(worker, tiles):
-        for item in range(32):
-            item_codes = advance(codes, tile * TILE_ROWS + item * LANES)
-            start = item * width
-            low = advance(words, tile * LANES * width + (start & ~31))
-            shift = start & 31
-            for lane in range(LANES):
-                low[lane] |= np.uint32(item_codes[lane] << shift)
-            if shift + width > 32:
-                for lane in range(LANES):
-                    low[LANES + lane] = item_codes[lane] >> (32 - shift)
+        pack_items(advance(codes, tile * TILE_ROWS), 32, width, advance(words, tile * LANES * width))
+
+
+def tile_at(words: Pointer, width: int, tile: Any) -> Tile:
+    """A tile of a column that lies in one piece."""
+    return advance(words, tile * LANES * width), width, False
 
 
 def code_at(words: Pointer, width: int, row: Any) -> Any:
-    return unpack((advance(words, (row >> 10) * LANES * width), width), row & (TILE_ROWS - 1))
+    return unpack(tile_at(words, width, row >> 10), row & (TILE_ROWS - 1))
 
 
 @Kernel

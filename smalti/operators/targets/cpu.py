@@ -15,12 +15,14 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from smalti.operators.targets.base import Argument, Kernel, Signature, Target, signature_of
-from smalti.operators.targets.layout import PART, PARTS, STAGED, THREAD, WORKER_WORDS
+from smalti.operators.targets.layout import PART, PARTS, THREAD, WORKER_WORDS
 
 # A launch is cut into parts that threads take in turn: enough to balance them, and to notice Ctrl-C.
 _LEAST_PART_ROWS = 2**15
 _PARTS_A_THREAD = 8
 _HOST_PART_ROWS = 2**17  # few enough that NumPy's temporary arrays stay in the cache
+
+_WorkerWords = ctypes.c_int64 * WORKER_WORDS  # which start as zeros
 
 T = TypeVar("T")
 
@@ -73,21 +75,23 @@ class CpuTarget(Target):
         library = self.load(kernel, signature_of(arguments))
         function = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(library["kernel"])
         words = np.array([_word(argument) for argument in arguments], np.int64)
+        address = words.ctypes.data
         parts = max(1, min(rows // _LEAST_PART_ROWS, self.threads * _PARTS_A_THREAD))
 
         def work(thread: int, pending: list[int]) -> None:
-            worker = np.empty(WORKER_WORDS, np.int64)
-            worker[THREAD], worker[PARTS], worker[STAGED] = thread, parts, 0
-            addresses = worker.ctypes.data, words.ctypes.data
+            worker = _WorkerWords()
+            worker[THREAD], worker[PARTS] = thread, parts
             while True:
                 try:
                     worker[PART] = pending.pop()
                 except IndexError:
                     return
-                if function(*addresses):
+                if function(worker, address):
                     raise RuntimeError(f"kernel {kernel.function.__name__} raised an exception")
 
-        def launch(_keep_alive: object = (library, arguments)) -> None:
+        def launch(_keep_alive: object = (library, arguments, words)) -> None:
+            if parts == 1:  # a small launch's time is mostly Python's
+                return work(0, [0])
             pending = list(reversed(range(parts)))
             others = [
                 self._pool.submit(work, thread, pending) for thread in range(1, min(parts, self.threads))

@@ -8,7 +8,15 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from smalti.operators.targets.intrinsics import LANES, TILE_ROWS, Cursor, Pointer, Selection, Worker
+from smalti.operators.targets.intrinsics import (
+    BLOCK_SCRATCH_WORDS,
+    LANES,
+    TILE_ROWS,
+    Cursor,
+    Pointer,
+    Selection,
+    Worker,
+)
 from smalti.operators.targets.layout import (
     CAPACITY,
     COLUMN_COUNT,
@@ -33,6 +41,8 @@ from smalti.operators.targets.llvm import (
     ir,
     pointer_to,
     trailing_zeros,
+    unrolled,
+    words_on_stack,
 )
 
 
@@ -45,12 +55,7 @@ def prefetch(typing: Any, pointer: Any) -> Lowering:
     return types.void(pointer), emit
 
 
-@intrinsic
-def _stack_masks(typing: Any) -> Lowering:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return cgutils.alloca_once(builder, I32, size=LANES)
-
-    return types.CPointer(types.uint32)(), emit
+_stack_masks = words_on_stack(LANES)
 
 
 def load_if(condition: bool, words: Pointer, index: int) -> Any:
@@ -70,6 +75,28 @@ def share_words(words: Pointer, count: int, offset: int) -> Pointer:
     return words
 
 
+@intrinsic
+def block_scratch(typing: Any, offset: Any) -> Lowering:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        words = cgutils.alloca_once(builder, I32, size=BLOCK_SCRATCH_WORDS)
+        words.align = 64
+        return words
+
+    return types.CPointer(types.uint32)(types.int64), emit
+
+
+def block_is_one_worker() -> bool:
+    return True
+
+
+def my_block_share(count: int) -> range:
+    return range(count)
+
+
+def wait_for_block() -> None:
+    pass
+
+
 def my_rows(worker: Worker, rows: int) -> range:
     share = (rows + worker[PARTS] - 1) // worker[PARTS]
     return range(worker[PART] * share, min(rows, (worker[PART] + 1) * share))
@@ -81,6 +108,18 @@ def keep_in_step(row: int, rows: int) -> None:
 
 def my_tiles(worker: Worker, rows: int) -> range:
     return my_rows(worker, (rows + TILE_ROWS - 1) // TILE_ROWS)
+
+
+def first_ticket(worker: Worker, counters: Pointer) -> Any:
+    return atomic_add(counters, 0, 1)
+
+
+def redeem_ticket(counters: Pointer, ticket: Any) -> tuple[Any, Any]:
+    return np.int64(ticket), atomic_add(counters, 0, 1)
+
+
+def next_tile(tile: int) -> int:
+    return tile + 1
 
 
 def tile_rows(worker: Worker, rows: int, tile: int) -> range:
@@ -110,6 +149,30 @@ def narrow_lanes(live: Selection, mask_of: Callable[[int, int, Any], int], state
     passed = _stack_masks()  # storing straight into `live` might alias the column, and would not vectorise
     for lane in range(LANES):
         passed[lane] = mask_of(lane, live[lane], state)
+    for lane in range(LANES):
+        live[lane] &= passed[lane]
+    return live
+
+
+def _swap_corners(step: int, unused: int, words: Pointer) -> int:
+    distance = 16 >> step
+    for pair in range(LANES // 2):
+        upper = 2 * pair - (pair & distance - 1)
+        differing = (words[upper] >> distance ^ words[upper + distance]) & 0xFFFFFFFF // ((1 << distance) + 1)
+        words[upper] ^= differing << distance
+        words[upper + distance] ^= differing
+    return unused
+
+
+def narrow_items(
+    live: Selection, heeds_live: bool, first: Callable[..., int], then: Callable[..., int], state: Any
+) -> Selection:
+    passed = _stack_masks()
+    for item in range(32):
+        passed[item] = first(item, np.uint32(0xFFFFFFFF), state)
+    for item in range(32):
+        passed[item] = then(item, passed[item], state)
+    unrolled(5, _swap_corners, 0, passed)  # from a word an item to a word a lane
     for lane in range(LANES):
         live[lane] &= passed[lane]
     return live
@@ -146,7 +209,9 @@ def survivors(live: Selection) -> Cursor:
     return count
 
 
-def narrow_rows(live: Selection, cursor: Cursor, passes: Callable[[Any, Any], bool], state: Any) -> Cursor:
+def narrow_rows(
+    live: Selection, cursor: Cursor, passes: Callable[[Any, Any], bool], state: Any, at_once: int = 1
+) -> Cursor:
     rows, kept = _row_list(live), 0
     for index in range(cursor):
         rows[kept] = row = rows[index]
@@ -156,6 +221,14 @@ def narrow_rows(live: Selection, cursor: Cursor, passes: Callable[[Any, Any], bo
 
 def next_row(live: Selection, cursor: Cursor) -> tuple[Any, Cursor]:
     return np.uint32(_row_list(live)[cursor - 1]), cursor - 1
+
+
+def line_up(live: Selection, cursor: Cursor) -> tuple[Any, range]:
+    return live, range(cursor)
+
+
+def row_in_line(line: Any, turn: int) -> tuple[Any, bool]:
+    return np.uint32(_row_list(line)[turn]), True
 
 
 def claim_row(worker: Worker, output: Pointer) -> int:

@@ -10,7 +10,17 @@ from numba.extending import intrinsic
 
 from smalti.operators.targets.cuda_lanes import shared_memory
 from smalti.operators.targets.intrinsics import LANES, Pointer
-from smalti.operators.targets.llvm import I32, I64, Lowering, advance, atomic_add, call_llvm, inline_ptx, ir
+from smalti.operators.targets.llvm import (
+    I32,
+    I64,
+    Lowering,
+    advance,
+    atomic_add,
+    call_llvm,
+    cast_pointer,
+    inline_ptx,
+    ir,
+)
 
 _ALL_LANES = I32(-1)
 
@@ -23,16 +33,8 @@ def block_index() -> Any:
     return np.int64(cuda.blockIdx.x)
 
 
-@intrinsic
-def _as_pointer_to(typing: Any, pointer: Any, dtype: Any) -> Lowering:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
-
-    return types.CPointer(dtype.instance_type)(pointer, dtype), emit
-
-
 def shared_at(offset: int, dtype: type) -> Pointer:
-    return _as_pointer_to(advance(shared_memory(np.uint8), offset), dtype)
+    return cast_pointer(advance(shared_memory(np.uint8), offset), dtype)
 
 
 @intrinsic(prefer_literal=True)

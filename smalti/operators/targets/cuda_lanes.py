@@ -20,10 +20,15 @@ from smalti.operators.targets.llvm import (
     advance,
     atomic_add,
     choose,
+    count_ones,
+    funnel_shift,
     inline_ptx,
     ir,
     leading_zeros,
     pointer_to,
+    reversed_bits,
+    trailing_zeros,
+    unrolled,
 )
 
 
@@ -73,6 +78,29 @@ def load_if(typing: Any, condition: Any, words: Any, index: Any) -> Lowering:
 
 
 @intrinsic
+def _blend(typing: Any, first: Any, second: Any, mask: Any) -> Lowering:
+    """The bits of `first` where the mask is set, and those of `second` elsewhere, in one instruction."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return inline_ptx(builder, "lop3.b32 $0, $1, $2, $3, 0xE4;", "=r,r,r,r", I32, *arguments)
+
+    return types.uint32(types.uint32, types.uint32, types.uint32), emit
+
+
+@intrinsic
+def _pinned_down(typing: Any, shared: Any) -> Lowering:
+    """The same pointer into shared memory, as one value, so that its offset is not added at each use."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        generic, own = arguments[0].type, arguments[0].type.pointee.as_pointer(3)
+        address = builder.ptrtoint(builder.addrspacecast(arguments[0], own), I64)
+        address = inline_ptx(builder, "mov.b64 $0, $1;", "=l,l", I64, address)
+        return builder.addrspacecast(builder.inttoptr(address, own), generic)
+
+    return shared(shared), emit
+
+
+@intrinsic
 def send_add(typing: Any, words: Any, index: Any, value: Any) -> Lowering:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = builder.ptrtoint(builder.gep(arguments[0], [arguments[1]]), I64)
@@ -98,12 +126,36 @@ def prefetch_lines(words: Pointer, count: int) -> None:
         prefetch(advance(words, _lane() * LANES))
 
 
+def _copy_word(turn: int, first: Any, state: tuple[Pointer, Pointer, Any]) -> Any:
+    copy, words, last = state
+    index = min(np.int32(first + turn * cuda.blockDim.x), last)
+    copy[index] = load_if(True, words, index)
+    return first
+
+
 def share_words(words: Pointer, count: int, offset: int) -> Pointer:
-    copy = advance(shared_memory(np.uint32), offset)
-    for word in range(cuda.threadIdx.x, count, BLOCK_THREADS):
-        copy[word] = words[word]
+    copy = block_scratch(offset)
+    # A thread's loads are all in flight before it stores any.
+    for first in range(np.int32(cuda.threadIdx.x), np.int32(count), np.int32(8 * cuda.blockDim.x)):
+        unrolled(8, _copy_word, np.int32(first), (copy, words, np.int32(count - 1)))
     cuda.syncthreads()
     return copy
+
+
+def block_scratch(offset: int) -> Pointer:
+    return _pinned_down(advance(shared_memory(np.uint32), offset))
+
+
+def block_is_one_worker() -> bool:
+    return False
+
+
+def my_block_share(count: int) -> range:
+    return range(np.int32(cuda.threadIdx.x), np.int32(count), np.int32(cuda.blockDim.x))
+
+
+def wait_for_block() -> None:
+    cuda.syncthreads()
 
 
 def my_rows(worker: Worker, rows: int) -> range:
@@ -120,6 +172,23 @@ def my_tiles(worker: Worker, rows: int) -> range:
     # A 64-bit range would call a slow division routine.
     tiles, warps = (rows + TILE_ROWS - 1) >> 10, cuda.gridDim.x * (cuda.blockDim.x >> 5)
     return range(np.int32(_warp() >> worker), np.int32(tiles), np.int32(warps))
+
+
+def first_ticket(worker: Worker, counters: Pointer) -> Any:
+    return np.int32(~(_warp() >> worker))  # negative: it names its tile outright
+
+
+def redeem_ticket(counters: Pointer, ticket: Any) -> tuple[Any, Any]:
+    """The nth warps of all blocks share a counter, and every nth tile. The next ticket is not waited for."""
+    warp, warps = np.int32(cuda.threadIdx.x >> 5), np.int32(cuda.blockDim.x >> 5)
+    number = np.int32(cuda.shfl_sync(0xFFFFFFFF, ticket, 0))
+    if _lane() == 0:
+        ticket = np.int32(atomic_add(counters, warp * LANES, 1))
+    return choose(number < 0, np.int32(~number), (number + cuda.gridDim.x) * warps + warp), ticket
+
+
+def next_tile(tile: int) -> Any:
+    return np.int32(tile + cuda.gridDim.x * (cuda.blockDim.x >> 5))
 
 
 def tile_rows(worker: Worker, rows: int, tile: int) -> range:
@@ -148,13 +217,36 @@ def across_lanes(combine: Callable[[Any, Any], Any], value: int) -> tuple[int, b
 def select_lanes(worker: Worker, mask_of: Callable[[int, Any], int], state: Any) -> Selection:
     # Without this, lanes that left the last tile's loop at different times may never meet again.
     cuda.syncwarp(0xFFFFFFFF)
-    items = 32 >> worker
-    mine = ((1 << items) - 1) << (_warp() & ((1 << worker) - 1)) * items
-    return np.uint32(mask_of(_lane(), state) & mine)
+    live = np.uint32(mask_of(_lane(), state))
+    if np.uint32(worker):
+        cuda.syncwarp(0xFFFFFFFF)  # keeps this a branch, which a large table's tiles then skip
+        items = 32 >> worker
+        live = np.uint32(live & ((1 << items) - 1) << (_warp() & ((1 << worker) - 1)) * items)
+    return live
 
 
 def narrow_lanes(live: Selection, mask_of: Callable[[int, int, Any], int], state: Any) -> Selection:
     return np.uint32(live & mask_of(_lane(), live, state)) if live else live
+
+
+def _shift_columns(step: int, word: Any, lane: Any) -> Any:
+    staying = np.uint32(0xFFFFFFFF // ((1 << (1 << step)) + 1))
+    arriving = np.uint32(cuda.shfl_sync(0xFFFFFFFF, np.int32(word), np.int32(lane - (1 << step))))
+    return _blend(word, arriving, staying)
+
+
+def _transposed(word: Any) -> Any:
+    """Bit n of the result is this lane's bit of lane n's word. Three shears do it with constant masks."""
+    lane = np.uint32(cuda.threadIdx.x)
+    word = reversed_bits(unrolled(5, _shift_columns, funnel_shift(word, word, lane), lane))
+    return funnel_shift(word, word, ~lane)
+
+
+def narrow_items(
+    live: Selection, heeds_live: bool, first: Callable[..., int], then: Callable[..., int], state: Any
+) -> Selection:
+    item, lanes = _lane(), _transposed(live) if heeds_live else np.uint32(0xFFFFFFFF)
+    return np.uint32(live & _transposed(then(item, first(item, lanes, state), state)))
 
 
 def survivors(live: Selection) -> Cursor:
@@ -166,13 +258,48 @@ def next_row(live: Selection, cursor: Cursor) -> tuple[Any, Cursor]:
     return np.uint32(item * LANES + _lane()), np.uint32(cursor ^ np.uint32(1) << item)
 
 
-def narrow_rows(live: Selection, cursor: Cursor, passes: Callable[[int, Any], bool], state: Any) -> Cursor:
+def narrow_rows(
+    live: Selection, cursor: Cursor, passes: Callable[[int, Any], bool], state: Any, at_once: int = 1
+) -> Cursor:
     kept = cursor
     while cursor:
-        before = cursor
-        row, cursor = next_row(live, cursor)
-        kept = choose(passes(row, state), kept, np.uint32(kept ^ before ^ cursor))
+        row, left = next_row(live, cursor)
+        dropped = choose(passes(row, state), np.uint32(0), cursor ^ left)
+        for _ in range(at_once - 1):
+            cursor = choose(left != 0, left, cursor)  # with no row left, the last is tested again
+            row, left = next_row(live, cursor)
+            dropped = np.uint32(dropped | choose(passes(row, state), np.uint32(0), cursor ^ left))
+        kept, cursor = np.uint32(kept ^ dropped), left
     return kept
+
+
+def _add_earlier(step: int, count: Any, lane: Any) -> Any:
+    earlier = cuda.shfl_up_sync(0xFFFFFFFF, count, 1 << step)
+    return choose(lane >= 1 << step, np.int32(count + earlier), count)
+
+
+def line_up(live: Selection, cursor: Cursor) -> tuple[Any, range]:
+    own = np.int32(count_ones(cursor))
+    through = unrolled(5, _add_earlier, own, np.int32(_lane()))
+    total = np.int32(cuda.shfl_sync(0xFFFFFFFF, through, LANES - 1))
+    return (cursor, np.int32(through - own), total), range(np.int32(np.uint32(total + LANES - 1) >> 5))
+
+
+def _towards_owner(step: int, owner: Any, state: tuple[Any, Any]) -> Any:
+    before, number = state
+    later = np.int32(owner + (16 >> step))
+    return choose(np.int32(cuda.shfl_sync(0xFFFFFFFF, before, later)) <= number, later, owner)
+
+
+def row_in_line(line: Any, turn: int) -> tuple[Any, bool]:
+    cursor, before, total = line
+    number = np.int32(turn * LANES + _lane())
+    owner = unrolled(5, _towards_owner, np.int32(0), (before, number))
+    items = np.uint32(cuda.shfl_sync(0xFFFFFFFF, np.int32(cursor), owner))
+    left = np.int32(count_ones(items) - (number - cuda.shfl_sync(0xFFFFFFFF, before, owner)))
+    while np.int32(count_ones(items)) > max(left, np.int32(1)):
+        items = np.uint32(items & items - 1)
+    return np.uint32(trailing_zeros(items) * LANES + owner), number < total
 
 
 def claim_row(worker: Worker, output: Pointer) -> int:

@@ -17,6 +17,8 @@ Cursor = Any  # stands for the selected rows not yet visited; false when there a
 
 LANES = 32
 TILE_ROWS = 1024
+BLOCK_SCRATCH_WORDS = 2**14
+TICKET_WORDS = 32 * 32  # uint32s
 
 # Memory
 
@@ -41,6 +43,11 @@ def load_if(condition: Number, words: Pointer, index: Number) -> Any:
 
 
 @per_target
+def cast_pointer(pointer: Pointer, dtype: type) -> Pointer:
+    """The same place, as values of another NumPy scalar type."""
+
+
+@per_target
 def prefetch(pointer: Pointer) -> None:
     """Start fetching the cache line at a pointer, which need not be valid."""
 
@@ -61,6 +68,28 @@ def share_words(words: Pointer, count: Number, offset: int) -> Pointer:
 
     Every worker calls this, before its loop.
     """
+
+
+@per_target
+def block_scratch(offset: int) -> Pointer:
+    """Up to `BLOCK_SCRATCH_WORDS` uint32s that a block of workers shares. Call it in the kernel itself.
+
+    On the GPU they start `offset` words into shared memory. On the CPU, a block is one worker.
+    """
+
+
+@per_target
+def block_is_one_worker() -> bool: ...
+
+
+@per_target
+def my_block_share(count: Number) -> Iterable[int]:
+    """This worker's share of `range(count)`, among its block."""
+
+
+@per_target
+def wait_for_block() -> None:
+    """Every worker calls this, outside its loop, and then sees what the others in its block wrote."""
 
 
 # Atomics. Each returns the value that was there before.
@@ -102,15 +131,19 @@ def fence() -> None:
 
 
 @per_target
-def count_ones(value: int) -> Any: ...
+def count_ones(value: Number) -> Any: ...
 
 
 @per_target
-def trailing_zeros(value: int) -> Any: ...
+def trailing_zeros(value: Number) -> Any: ...
 
 
 @per_target
-def leading_zeros(value: int) -> Any: ...
+def leading_zeros(value: Number) -> Any: ...
+
+
+@per_target
+def reversed_bits(value: Any) -> Any: ...
 
 
 @per_target
@@ -167,6 +200,21 @@ def my_tiles(worker: Worker, rows: int) -> Iterable[int]:
 
 
 @per_target
+def first_ticket(worker: Worker, counters: Pointer) -> Any:
+    """Instead of `my_tiles`, workers may take tiles as they become free, through zeroed `TICKET_WORDS`."""
+
+
+@per_target
+def redeem_ticket(counters: Pointer, ticket: Any) -> tuple[Any, Any]:
+    """A tile, which is past the table's end once none are left, and the next ticket. All lanes call this."""
+
+
+@per_target
+def next_tile(tile: int) -> int:
+    """A tile that will be taken at about the time when this one is done, unless it is past the end."""
+
+
+@per_target
 def tile_rows(worker: Worker, rows: int, tile: int) -> Iterable[int]:
     """This worker's rows of a tile, for a scan that needs no selection."""
 
@@ -200,18 +248,43 @@ def narrow_lanes(live: Selection, mask_of: Callable[[int, int, Any], int], state
 
 
 @per_target
+def narrow_items(
+    live: Selection, heeds_live: bool, first: Callable[..., int], then: Callable[..., int], state: Any
+) -> Selection:
+    """Keep only the lanes `then(item, first(item, lanes, state), state)` of each item. All lanes call this.
+
+    `lanes` are those in which the item is live, or else all. The CPU vectorises `first`, so it must not loop.
+    """
+
+
+@per_target
 def survivors(live: Selection) -> Cursor:
     """Start visiting the selected rows: `while cursor: row, cursor = next_row(live, cursor)`."""
 
 
 @per_target
-def narrow_rows(live: Selection, cursor: Cursor, passes: Callable[[int, Any], bool], state: Any) -> Cursor:
-    """Before visiting any survivors, keep only those for which `passes(row, state)`."""
+def narrow_rows(
+    live: Selection, cursor: Cursor, passes: Callable[[int, Any], bool], state: Any, at_once: int = 1
+) -> Cursor:
+    """Before visiting any survivors, keep only those for which `passes(row, state)`.
+
+    A GPU's lane has the loads for up to 4 rows in flight `at_once`, whether or not it has so many.
+    """
 
 
 @per_target
 def next_row(live: Selection, cursor: Cursor) -> tuple[int, Cursor]:
     """A row's place in its tile, from 0 to 1023, and the rest of the rows."""
+
+
+@per_target
+def line_up(live: Selection, cursor: Cursor) -> tuple[Any, Iterable[int]]:
+    """Instead of `next_row`, share the rows evenly among the lanes. Gives a line, and this worker's turns."""
+
+
+@per_target
+def row_in_line(line: Any, turn: int) -> tuple[int, bool]:
+    """A row's place in its tile, and whether this worker has a row in this turn. All lanes call this."""
 
 
 # Appending rows, to an `output` from `layout.describe_output`.

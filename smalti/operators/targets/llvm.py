@@ -59,13 +59,27 @@ def advance(typing: Any, pointer: Any, count: Any) -> Lowering:
 
 
 @intrinsic
-def tile_scratch(typing: Any) -> Lowering:
+def cast_pointer(typing: Any, pointer: Any, dtype: Any) -> Lowering:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        words = cgutils.alloca_once(builder, I32, size=TILE_ROWS)
-        words.align = 64
-        return words
+        return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
 
-    return types.CPointer(types.uint32)(), emit
+    return types.CPointer(dtype.instance_type)(pointer, dtype), emit
+
+
+def words_on_stack(count: int) -> Any:
+    @intrinsic
+    def allocate(typing: Any) -> Lowering:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            words = cgutils.alloca_once(builder, I32, size=count)
+            words.align = 64
+            return words
+
+        return types.CPointer(types.uint32)(), emit
+
+    return allocate
+
+
+tile_scratch = words_on_stack(TILE_ROWS)
 
 
 def _atomic(operation: str) -> Any:
@@ -124,6 +138,7 @@ def _bit_count(name: str, *flags: ir.Constant) -> Any:
 count_ones = _bit_count("ctpop")
 trailing_zeros = _bit_count("cttz", cgutils.false_bit)
 leading_zeros = _bit_count("ctlz", cgutils.false_bit)
+reversed_bits = _bit_count("bitreverse")
 
 
 @intrinsic

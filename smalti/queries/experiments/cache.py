@@ -30,12 +30,13 @@ def run(
         kind: draw_stream(kind, list(workload.queries), warm_up, queries, setup.seed) for kind in streams
     }
     used = {name: text for name, text in workload.queries.items() if any(name in s for s in drawn.values())}
-    records: list[Record] = []
+    planes, records = workload.planes(devices), list[Record]()
+    working_set = sum(plane.words.nbytes for plane in planes)
     for share in sorted(shares):
-        size = int(share * workload.working_set / caches)
+        size = int(share * working_set / caches)
         # A kernel depends on the cache's size. This session compiles them, and takes its warm cache with it.
         with workload.session(devices, cache_size=size) as session:
-            for plane in workload.planes:  # or else the first policy to miss would pay for the pinning
+            for plane in planes:  # or else the first policy to miss would pay for the pinning
                 session.devices[0].expose(plane.words)
             for name, text in used.items():
                 answers.check(name, session.sql(text).to_arrow(), f"a share of {share:g}")
@@ -46,7 +47,7 @@ def run(
                 timed = _play(session, used, drawn[kind], answers, setting)[warm_up:]
                 point = {"stream": kind, "share": share, "policy": policy}
                 lengths = {
-                    "working_set_mb": workload.working_set / 1e6,
+                    "working_set_mb": working_set / 1e6,
                     "queries": queries,
                     "warm_up": warm_up,
                 }

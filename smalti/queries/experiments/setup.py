@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from smalti.database import open_session
 from smalti.engine.session import Session
-from smalti.engine.storage.packed import Plane
+from smalti.engine.storage.packed import PackedColumn
+from smalti.engine.storage.plane import Plane
 from smalti.engine.storage.source import Source
 from smalti.engine.storage.table import Progress, Table
 from smalti.errors import Error
@@ -66,21 +67,23 @@ class Workload:
 
     queries: dict[str, str]
     tables: list[Table]
-    planes: list[Plane]  # of the columns that the queries read
+    columns: list[PackedColumn]  # that the queries read
 
-    @property
-    def working_set(self) -> int:
-        return sum(plane.words.nbytes for plane in self.planes)
+    def planes(self, devices: str) -> list[Plane]:
+        """The columns in the form that some devices cache."""
+        with self.session(devices) as session:
+            run_rows = session.devices[0].tuning.run_rows
+        return [plane for column in self.columns for plane in column.planes_read(run_rows)]
 
     @classmethod
     def pack(cls, queries: dict[str, str], sources: Mapping[str, Source], progress: Progress) -> "Workload":
         rows = segment_rows_for(max(sum(source.piece_rows) for source in sources.values()))
-        tables, planes = [], []
+        tables, packed = [], list[PackedColumn]()
         for name, columns in columns_read(queries.values(), sources).items():
             tables.append(table := Table(name, sources[name], rows, progress))
             table.pack(columns)
-            planes += [plane for column in columns for plane in table.column(column).planes]
-        return cls(queries, tables, planes)
+            packed += map(table.column, columns)
+        return cls(queries, tables, packed)
 
     @classmethod
     def ssb(cls, scale_factor: float, progress: Progress) -> "Workload":
