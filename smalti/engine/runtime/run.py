@@ -197,7 +197,7 @@ class Run:
 
     def _arrays(self, arguments: Sequence[Any], index: int) -> list[Array]:
         own = (on_device(argument, index) for argument in arguments)
-        return [argument for argument in own if hasattr(argument, "nbytes")]
+        return [argument for argument in own if getattr(argument, "ndim", 0)]
 
     def _do(self, steps: Spread, queued: bool) -> None:
         if not self.dry and (work := self._work(steps, queued)):

@@ -54,7 +54,7 @@ class CudaTarget(Target):
     ) -> Callable[[], None]:
         """One persistent block for each multiprocessor. With few tiles, several warps share each one.
 
-        Only a kernel that loops with `my_tiles` and shares no words may have fewer `threads`.
+        A kernel that loops with `my_rows` must have all the usual `threads`.
         """
         tiles = max(1, -(-rows // TILE_ROWS))
         blocks = min(self.multiprocessors, tiles)
