@@ -1,5 +1,7 @@
 """Columns whose neighbouring rows repeat are read in runs, with the same answers."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -87,3 +89,9 @@ def test_late_reading_by_row_id(device):
     query = "select town, sum(day) from line, person where buyer = id and town < 30 group by town"
     pair.check(query)
     assert "gather_run" in pair.session.explain(query, kernel=True)
+
+
+def test_a_column_that_is_not_needed_is_not_prefetched(pair):
+    pair, _ = pair
+    plan = pair.session.explain("select count(units), sum(batch) from line where buyer >= 0", kernel=True)
+    assert re.findall(r"prefetch_words\((\w+)_column", plan) == ["batch"]

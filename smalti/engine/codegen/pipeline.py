@@ -245,7 +245,8 @@ class Pipeline:
             )
         else:
             start, stop = spans[0] if spans else (0, 0)
-            count = EVERY_CODE if stop - start == packed.coding.codes else stop - start
+            stage.idle = stop - start == packed.coding.codes
+            count = EVERY_CODE if stage.idle else stop - start
             first = self.writer.argument(f"{column.name}_first", start)
             stage.span = f"({first}, {self.writer.argument(f'{column.name}_count', count)})"
         self.add_stage(stage)

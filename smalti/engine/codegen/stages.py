@@ -31,6 +31,7 @@ class Stage:
     span: str | None = None
     bitmap: str | None = None
     words: int = 0
+    idle: bool = False  # its span has every code, which the kernel sees before it reads anything
     # The codes that pass, for skipping tiles: constant spans, or each device's bitmap of a join's keys.
     spans: Spans | None = None
     keys: Spread | None = None
@@ -156,8 +157,8 @@ def _dense_cost(stage: Stage, live: Live, tuning: Tuning) -> float:
 
 
 def _sparse_cost(stage: Stage, live: Live, tuning: Tuning) -> float:
-    if stage.span and stage.share == 1:
-        return live.share / 1e3  # the kernel sees that every code passes, so this may as well go last
+    if stage.idle:
+        return live.share / 1e3  # so that it goes last
     mean = LANES * live.share
     busiest_lane = max(live.any_among(LANES, 32), mean + 2.3 * sqrt(mean * (1 - live.share)))
     return (

@@ -19,16 +19,16 @@ class StoredColumns(ABC):
         self.columns = {column: table.column(column.name) for column in columns}
         # The parameter that takes each plane's table of segment addresses, and the column that it is of.
         self.address_tables: dict[Plane, tuple[str, Column]] = {}
-        self._writer = writer
-        self._segment_tiles = writer.argument("segment_tiles", table.segment_rows // TILE_ROWS)
+        self.writer = writer
+        self.segment_tiles = writer.argument("segment_tiles", table.segment_rows // TILE_ROWS)
 
     @abstractmethod
     def _bits(self, column: Column, plane: Plane) -> str:
         """Code for the current row's bits in a plane."""
 
-    def _addresses(self, column: Column, plane: Plane) -> str:
+    def addresses(self, column: Column, plane: Plane) -> str:
         if plane not in self.address_tables:
-            self.address_tables[plane] = self._writer.argument(f"{column.name}_column", None), column
+            self.address_tables[plane] = self.writer.argument(f"{column.name}_column", None), column
         return self.address_tables[plane][0]
 
     def _joined(self, column: Column, *planes: Plane) -> str:
@@ -36,10 +36,10 @@ class StoredColumns(ABC):
         return codes[0] if len(codes) == 1 else f"{codes[0]} | {codes[1]} << 32"
 
     def code(self, column: Column) -> str:
-        return self._writer.let(f"{column.name}_code", self._joined(column, *self.columns[column].planes))
+        return self.writer.let(f"{column.name}_code", self._joined(column, *self.columns[column].planes))
 
     def value(self, column: Column) -> Value:
-        writer, packed = self._writer, self.columns[column]
+        writer, packed = self.writer, self.columns[column]
         coding, domain, name = packed.coding, packed.domain, column.name
         valid = ALWAYS
         if not coding.coded:
@@ -68,8 +68,8 @@ class ByRowId(StoredColumns):
         self._row_id = row_id
 
     def _bits(self, column: Column, plane: Plane) -> str:
-        place = self._segment_tiles, self._row_id
+        place = self.segment_tiles, self._row_id
         if runs := self.columns[column].runs_made:  # that is then the form that caches hold
-            addresses = self._addresses(column, runs.plane)
-            return self._writer.call(gather_run, addresses, plane.width, runs.plane.width, *place)
-        return self._writer.call(gather, self._addresses(column, plane), plane.width, *place)
+            addresses = self.addresses(column, runs.plane)
+            return self.writer.call(gather_run, addresses, plane.width, runs.plane.width, *place)
+        return self.writer.call(gather, self.addresses(column, plane), plane.width, *place)

@@ -104,8 +104,9 @@ class KernelWriter:
         """Like `let`, for a name that was taken earlier."""
         self.section.lines.append((self.section.depth, f"{name} = {code}", (name,)))
 
-    def do(self, statement: str) -> None:
-        self.section.lines.append((self.section.depth, statement, ()))
+    def do(self, statement: str, only_for: str | None = None) -> None:
+        """A line that is `only_for` a variable is left out unless a later one reads that."""
+        self.section.lines.append((self.section.depth, statement, (only_for,) if only_for else ()))
 
     def enter(self, header: str) -> None:
         """Start a block that holds the rest of the section."""

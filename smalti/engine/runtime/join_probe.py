@@ -44,6 +44,7 @@ def keep_keys(pipeline: Pipeline, keys: list[Expression], key_set: KeySet) -> No
     if staged and isinstance(key, Column) and is_stored_as(pipeline, key, key_set.codings[0]):
         stage = Stage(key, staged.planes[0].width, key_set.share, label, keys=key_set.bitmap)
         if key_set.is_run:
+            stage.idle = key_set.count >= staged.coding.codes
             summary = writer.argument(f"{hint}_summary", key_set.summary())
             with writer.writing(pipeline.setup):
                 codes = writer.argument(f"{key.name}_codes", staged.coding.codes)

@@ -11,8 +11,9 @@ from smalti.engine.caching.cache import Entry
 from smalti.engine.caching.placement import Use
 from smalti.engine.caching.policies import Read
 from smalti.engine.codegen.pipeline import Pipeline
+from smalti.engine.codegen.scan_form import Form, lay_out
 from smalti.engine.codegen.stored import StoredColumns
-from smalti.engine.codegen.table_scan import Form, TableScan
+from smalti.engine.codegen.table_scan import TableScan
 from smalti.engine.codegen.tuning import Tuning
 from smalti.engine.codegen.writer import HostArray, Program
 from smalti.engine.devices.device import Device, Step
@@ -75,7 +76,8 @@ class Launcher:
         pipeline, form, ahead = self.pipeline, None, self.pipeline.lookahead
         ahead = ahead if ahead and ahead.slots >= device.tuning.lookahead_slots else None
         if pipeline.scan:
-            form = pipeline.scan.lay_out(
+            form = lay_out(
+                pipeline.scan,
                 self._scan_tuning(device, pipeline.scan),
                 device.target.shared_bytes,
                 pipeline.scratch_words,

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from smalti.engine.storage.plane import Plane
-from smalti.operators.block.filter import MOST_USUAL_RUNS
 from smalti.operators.block.load import Tile, item_bits
 from smalti.operators.block.pack import pack_items, tile_at
+from smalti.operators.block.runs import MOST_USUAL_RUNS
 from smalti.operators.targets import Kernel
 from smalti.operators.targets.cpu import cpu_target
 from smalti.operators.targets.intrinsics import (

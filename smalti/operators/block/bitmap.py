@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from smalti.operators.block.filter import Lane, lane_tester, run_tester
+from smalti.operators.block.filter import Lane, lane_tester
 from smalti.operators.block.load import Tile, item_bits, unpack
+from smalti.operators.block.runs import run_tester
 from smalti.operators.targets.intrinsics import (
     Cursor,
     Pointer,
@@ -71,10 +72,8 @@ def _add_if_screened_and_set(item: int, passed: Any, lane: Lane) -> Any:
     index, bit = _word_and_bit(item, lane)
     bitmap, screen, fold = lane[3]
     folded = _word_at(screen, np.uint32(index) >> fold)
-    word = (
-        load_if((lane[2] >> item & 1 != 0) & (funnel_shift(folded, folded, bit) & 1 != 0), bitmap, index)
-        & folded
-    )
+    possible = (lane[2] >> item & 1 != 0) & (funnel_shift(folded, folded, bit) & 1 != 0)
+    word = load_if(possible, bitmap, index) & folded
     return funnel_shift(passed, funnel_shift(word, word, bit), 1)
 
 

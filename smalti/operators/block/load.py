@@ -70,6 +70,7 @@ def run_starts(tile: Tile, item: int) -> Any:
 
 
 def prefetch_words(column: Pointer, lane_words: int, count: int, place: Place) -> None:
+    """Start fetching the first `count` words of each lane of a tile."""
     prefetch_lines(_words_at(column, lane_words, place), count)
 
 
@@ -149,8 +150,5 @@ def _items_before(lane: int, end: Any) -> Any:
 
 def valid_rows(worker: Worker, rows: int, tile: int) -> Selection:
     """This worker's rows of a tile, less those past the table's end."""
-    return select_lanes(
-        worker,
-        _items_before,
-        choose(np.int32(tile) < np.int32(rows >> 10), np.uint32(TILE_ROWS), rows & TILE_ROWS - 1),
-    )
+    end = choose(np.int32(tile) < np.int32(rows >> 10), np.uint32(TILE_ROWS), rows & TILE_ROWS - 1)
+    return select_lanes(worker, _items_before, end)

@@ -55,7 +55,9 @@ def prefetch(typing: Any, pointer: Any) -> Lowering:
     return types.void(pointer), emit
 
 
-_stack_masks = words_on_stack(LANES)
+@intrinsic
+def _stack_masks(typing: Any) -> Lowering:
+    return words_on_stack(LANES)
 
 
 def load_if(condition: bool, words: Pointer, index: int) -> Any:
@@ -77,12 +79,7 @@ def share_words(words: Pointer, count: int, offset: int) -> Pointer:
 
 @intrinsic
 def block_scratch(typing: Any, offset: Any) -> Lowering:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        words = cgutils.alloca_once(builder, I32, size=BLOCK_SCRATCH_WORDS)
-        words.align = 64
-        return words
-
-    return types.CPointer(types.uint32)(types.int64), emit
+    return words_on_stack(BLOCK_SCRATCH_WORDS, types.int64)
 
 
 def block_is_one_worker() -> bool:

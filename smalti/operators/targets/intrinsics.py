@@ -268,7 +268,7 @@ def narrow_rows(
 ) -> Cursor:
     """Before visiting any survivors, keep only those for which `passes(row, state)`.
 
-    A GPU's lane has the loads for up to 4 rows in flight `at_once`, whether or not it has so many.
+    A GPU's lane tests some rows `at_once`, with all their loads in flight, whether or not it has so many.
     """
 
 

@@ -66,20 +66,18 @@ def cast_pointer(typing: Any, pointer: Any, dtype: Any) -> Lowering:
     return types.CPointer(dtype.instance_type)(pointer, dtype), emit
 
 
-def words_on_stack(count: int) -> Any:
-    @intrinsic
-    def allocate(typing: Any) -> Lowering:
-        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            words = cgutils.alloca_once(builder, I32, size=count)
-            words.align = 64
-            return words
+def words_on_stack(count: int, *ignored: Any) -> Lowering:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        words = cgutils.alloca_once(builder, I32, size=count)
+        words.align = 64
+        return words
 
-        return types.CPointer(types.uint32)(), emit
-
-    return allocate
+    return types.CPointer(types.uint32)(*ignored), emit
 
 
-tile_scratch = words_on_stack(TILE_ROWS)
+@intrinsic
+def tile_scratch(typing: Any) -> Lowering:
+    return words_on_stack(TILE_ROWS)
 
 
 def _atomic(operation: str) -> Any:
