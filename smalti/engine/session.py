@@ -1,5 +1,6 @@
 """A connection's tables, its devices, and the plans that it keeps."""
 
+import gc
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -22,13 +23,16 @@ from smalti.engine.runtime.on_device import deliver_on_device
 from smalti.engine.runtime.prepared import Answer, Prepared
 from smalti.engine.runtime.run import Run
 from smalti.engine.runtime.strategies import STRATEGIES
-from smalti.engine.sql import bind
+from smalti.engine.runtime.trace import Trace
+from smalti.engine.sql import bind, bind_template
+from smalti.engine.sql.template import Template
 from smalti.engine.storage.appending import appended
 from smalti.engine.storage.clustering import ClusteredTable, zones_of
 from smalti.engine.storage.layout import Layout
 from smalti.engine.storage.source import Source
 from smalti.engine.storage.table import Progress, Table
 from smalti.engine.types import from_arrow
+from smalti.engine.variants import Variants
 from smalti.errors import DataError, DeviceError, Error, QueryError
 from smalti.operators.targets.intrinsics import TILE_ROWS
 
@@ -37,6 +41,7 @@ T = TypeVar("T")
 
 KEPT_PLANS = 256
 _KEPT_HOST_BYTES = HOST_BYTES // 8  # of working memory, between queries
+_WORTH_COLLECTING = 2**27  # bytes of working memory
 
 
 class Session:
@@ -66,6 +71,7 @@ class Session:
         self.segment_rows = segment_rows
         self.progress = progress
         self._plans: OrderedDict[object, Prepared] = OrderedDict()
+        self._variants = Variants()
         self._lock = threading.RLock()
         self._closed = False
 
@@ -125,6 +131,7 @@ class Session:
         def add() -> None:
             self.tables.update(named)
             self._plans.clear()
+            self._variants.clear()
             self._forget_unused_tables()
 
         self._exclusively(add)
@@ -185,7 +192,7 @@ class Session:
 
     def sql(self, text: str, parameters: Parameters = None) -> Result:
         start, compiled = perf_counter(), self._kernels_compiled()
-        answer, _ = self._exclusively(lambda: self._answer(self._plan(text, parameters)))
+        answer = self._exclusively(lambda: self._ask(text, parameters))
         compiled = self._kernels_compiled() - compiled
         return Result(
             answer.table, self.description, perf_counter() - start, compiled, answer.measurements.pipelines
@@ -237,6 +244,20 @@ class Session:
     def _kernels_compiled(self) -> int:
         return sum([target.kernels_compiled for target in self._targets])
 
+    def _ask(self, text: str, parameters: Parameters) -> Answer:
+        key = plan_key(text, parameters)
+        if plan := self._plans.get(key):
+            self._plans.move_to_end(key)
+            return self._answer(plan)[0]
+        if answer := self._variants.repeat(key):
+            return answer
+        _check_unicode(text, parameters)
+        if answer := self._variants.answer(key, text, parameters):
+            self._limit_host_memory()
+            return answer
+        template = bind_template(text, parameters, self.tables)
+        return self._answer(self._kept(key, lambda: self._prepared(template.query, self.tables)), template)[0]
+
     def _plan(self, text: str, parameters: Parameters) -> Prepared:
         def prepare() -> Prepared:
             return self._prepared(checked_bind(text, parameters, self.tables), self.tables)
@@ -250,17 +271,28 @@ class Session:
         plan = self._plans.get(key)
         if plan is None:
             plan = self._plans[key] = prepare()
-            if len(self._plans) > KEPT_PLANS:
-                self._plans.popitem(last=False)
+            if len(self._plans) > KEPT_PLANS and self._has_own_tables(self._plans.popitem(last=False)[1]):
                 self._forget_unused_tables()
         self._plans.move_to_end(key)
         return plan
 
-    def _answer(self, plan: Prepared) -> tuple[Answer, Run]:
+    def _has_own_tables(self, plan: Prepared) -> bool:
+        """Such as VALUES makes."""
+        tables = {scan.table for scan in plan.estimates.scans.values()}
+        return any(self.tables.get(table.name.casefold()) is not table for table in tables)
+
+    def _answer(self, plan: Prepared, template: Template | None = None) -> tuple[Answer, Run]:
         answer, run = plan.answer(self._make_room)
-        if not answer.measurements.replayed and self._host_working_bytes() > _KEPT_HOST_BYTES:
-            self._free_working_memory()
+        if not answer.measurements.replayed:
+            if template and plan.replay and not self._has_own_tables(plan):
+                self._variants.learn(template, plan.query, run.trace)
+            run.trace = Trace()  # the replay needs none of its pipelines
+            self._limit_host_memory()
         return answer, run
+
+    def _limit_host_memory(self) -> None:
+        if self._host_working_bytes() > _KEPT_HOST_BYTES:
+            self._free_working_memory()
 
     def _host_working_bytes(self) -> int:
         return sum(
@@ -297,6 +329,10 @@ class Session:
     def _free_working_memory(self) -> None:
         for plan in self._plans.values():
             plan.replay = None
+        self._variants.clear()
+        reserved = sum(arena.reserved_bytes for device in self.devices for arena in device.arenas)
+        if reserved > _WORTH_COLLECTING:
+            gc.collect()  # pipelines refer to themselves, and to working memory
         for device in self.devices:
             device.synchronise()
             device.release()

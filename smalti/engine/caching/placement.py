@@ -287,6 +287,25 @@ class Placement:
         self._constants.clear()
 
 
+class Residence:
+    """Keeps reachable what the recorded steps of a run read."""
+
+    def __init__(self, placement: Placement, uses: list[Use]) -> None:
+        self._placement, self._uses = placement, uses
+        self._traffic: dict[Use, Traffic] = {}
+        self._settled: int | None = None  # the version of the caches that held everything
+
+    def ready(self) -> dict[Use, Traffic]:
+        placement = self._placement
+        if self._settled == placement.version:
+            placement.note(self._uses)
+        else:
+            placement.begin_query()
+            self._traffic = dict(zip(self._uses, placement.prepare(self._uses), strict=True))
+            self._settled = None if any(each.misses for each in self._traffic.values()) else placement.version
+        return self._traffic
+
+
 def _discard(placement: "weakref.ref[Placement]", key: tuple[Device, int]) -> None:
     if (alive := placement()) is not None:
         alive._constants.pop(key, None)

@@ -17,13 +17,13 @@ from smalti.engine.codegen.stages import Stage
 from smalti.engine.codegen.stored import ByRowId, StoredColumns
 from smalti.engine.codegen.table_scan import TableScan
 from smalti.engine.codegen.value import ALWAYS, Value
-from smalti.engine.codegen.writer import KernelWriter, Section
+from smalti.engine.codegen.writer import HostArray, KernelWriter, Section
 from smalti.engine.devices.spread import Spread
 from smalti.engine.plan.code_space import Spans, share_within
 from smalti.engine.plan.expressions import Call, Column, Expression
 from smalti.engine.plan.nodes import Scan
 from smalti.engine.storage.domain import Domain
-from smalti.engine.storage.packed import Coding
+from smalti.engine.storage.packed import Coding, PackedColumn
 from smalti.engine.storage.table import Table
 from smalti.engine.types import BIGINT
 from smalti.operators.block.bitmap import bitmap_words
@@ -228,29 +228,23 @@ class Pipeline:
         self.scan.stages.append(stage)
         self.thin(stage.share)
 
-    def keep_codes(self, column: Column, spans: Spans, label: str) -> bool:
-        """Keep the rows whose code is in the spans, if a stage can do that."""
+    def keep_codes(self, column: Column, spans: Spans, label: str, as_list: bool) -> Stage | None:
+        """Keep the rows whose code is in the spans, if a stage can do that. `as_list` asks for a bitmap."""
         packed = self.scan.staged(column) if self.scan else None
         if not self.scan or not packed or (len(spans) > 1 and packed.coding.codes > _LISTED_BITMAP_BITS):
-            return False
+            return None
         self.scan.skip_segments_outside(column, spans)
         stage = Stage(column, packed.planes[0].width, share_within(packed, spans), label, spans=spans)
-        if len(spans) > 1:
-            stage.words = bitmap_words(packed.coding.codes)
-            bits = np.zeros(stage.words * 32, bool)
-            for start, stop in spans:
-                bits[start:stop] = True
-            stage.bitmap = self.writer.table(
-                f"{column.name}_wanted", np.packbits(bits, bitorder="little").view(np.uint32)
-            )
+        listed = len(spans) > 1 or (as_list and packed.coding.codes <= _LISTED_BITMAP_BITS)
+        hints = [f"{column.name}_{part}" for part in (["wanted"] if listed else ["first", "count"])]
+        stage.parameters = tuple(map(self.writer.argument, hints, stage_arguments(packed, spans, listed)))
+        if listed:
+            stage.bitmap, stage.words = stage.parameters[0], bitmap_words(packed.coding.codes)
         else:
-            start, stop = spans[0] if spans else (0, 0)
-            stage.idle = stop - start == packed.coding.codes
-            count = EVERY_CODE if stage.idle else stop - start
-            first = self.writer.argument(f"{column.name}_first", start)
-            stage.span = f"({first}, {self.writer.argument(f'{column.name}_count', count)})"
+            stage.span = f"({', '.join(stage.parameters)})"
+            stage.idle = spans == [(0, packed.coding.codes)]
         self.add_stage(stage)
-        return True
+        return stage
 
     def unique_on(self, columns: Iterable[Expression]) -> list[Column] | None:
         """Those of some columns on which rows are proved to differ, if there are such."""
@@ -260,3 +254,16 @@ class Pipeline:
         return next(
             ([column for column in given if column in key] for key in keys if key <= set(given)), None
         )
+
+
+def stage_arguments(
+    packed: PackedColumn, spans: Spans, as_bitmap: bool
+) -> tuple[HostArray] | tuple[int, int]:
+    """A bitmap of the codes in the spans, or else the first code of the only span and its length."""
+    if not as_bitmap:
+        start, stop = spans[0] if spans else (0, 0)
+        return start, EVERY_CODE if stop - start == packed.coding.codes else stop - start
+    bits = np.zeros(bitmap_words(packed.coding.codes) * 32, bool)
+    for start, stop in spans:
+        bits[start:stop] = True
+    return (HostArray(np.packbits(bits, bitorder="little").view(np.uint32)),)

@@ -31,6 +31,7 @@ class Stage:
     span: str | None = None
     bitmap: str | None = None
     words: int = 0
+    parameters: tuple[str, ...] = ()  # that take the constant spans or their bitmap
     idle: bool = False  # its span has every code, which the kernel sees before it reads anything
     # The codes that pass, for skipping tiles: constant spans, or each device's bitmap of a join's keys.
     spans: Spans | None = None

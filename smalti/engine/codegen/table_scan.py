@@ -40,6 +40,7 @@ class TableScan(StoredColumns):
         # For each device and segment: whether the kernel visits it, and whether it then goes on to read it.
         self.visited = np.ones((devices, self.table.segments), bool)
         self.unpruned = self.visited.copy()
+        self._skips: list[tuple[np.ndarray, Column, Spans | Spread]] = []  # what has narrowed one of those
         self.rows, self.segments = writer.argument("rows", None), writer.argument("segments", None)
         self.tickets = writer.argument("tickets", None)
         self.tile_list: tuple[str, ...] = ()  # the parameters for tiles, their sure stages, and their rows
@@ -81,6 +82,7 @@ class TableScan(StoredColumns):
 
     def skip_segments_outside(self, column: Column, spans: Spans | Spread) -> None:
         self.visited &= self._within(column, spans)
+        self._skips.append((self.visited, column, spans))
 
     def prune_by_keys(self, column: Column, spans: Spread, summary: Callable[[], Spread]) -> None:
         """Skip segments by a join's keys, if that gains. The kernel does it, from each run's own keys."""
@@ -88,8 +90,15 @@ class TableScan(StoredColumns):
         if not (self.visited & self.unpruned & ~within).any():
             return
         self.unpruned &= within
+        self._skips.append((self.unpruned, column, spans))
         bounds = self.writer.table(f"{column.name}_bounds", self.columns[column].segment_bounds.ravel())
         self.segment_checks.append((bounds, self.writer.argument(f"{column.name}_summary", summary())))
+
+    def find_segments(self) -> None:
+        """Again, after the spans have been changed in place."""
+        self.visited[:] = self.unpruned[:] = True
+        for kept, column, spans in self._skips:
+            kept &= self._within(column, spans)
 
     def list_tiles(self) -> None:
         """Have the kernel visit only the tiles on a list."""

@@ -150,6 +150,10 @@ def columns_in(*expressions: Expression) -> list[Column]:
     return list(dict.fromkeys(found))
 
 
+def literals_in(*expressions: Expression) -> list[Literal]:
+    return [part for expression in expressions for part in walk(expression) if isinstance(part, Literal)]
+
+
 def transform(expression: Expression, change: Callable[[Expression], Expression | None]) -> Expression:
     """Replace each outermost part for which `change` returns an expression."""
     changed = change(expression)

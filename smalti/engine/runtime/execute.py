@@ -47,6 +47,9 @@ class Executor:
         self._run = run
         self._readers = [node for node in all_nodes(root) if isinstance(node, Shared)]
         self._shared: dict[Node, Relation] = {}
+        while isinstance(root, Compute | Filter | Sort):
+            root = root.input
+        self._last_aggregate = root
 
     def produce(
         self, node: Node, needed: Iterable[Column], wanted: KeySets | None = None, everywhere: bool = False
@@ -72,6 +75,12 @@ class Executor:
                 return self._full_join(node, needed)
             case Join():
                 return join(self._run, node, needed, wanted, everywhere, self.produce)
+            case Aggregate() if node is self._last_aggregate:
+                if resumed := self._run.trace.resumed:
+                    return resumed
+                pipeline = self._aggregate(node, needed, wanted)
+                self._run.trace.end_head(self._run)
+                return pipeline
             case Aggregate():
                 return self._aggregate(node, needed, wanted)
             case Sort():

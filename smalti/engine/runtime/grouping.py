@@ -41,7 +41,8 @@ class Grouping:
 
 def group_locally(run: Run, pipeline: Pipeline, grouping: Grouping) -> Pipeline:
     aggregation = _Aggregation(run, pipeline, grouping)
-    return aggregation.read_groups(aggregation.accumulate())
+    run.trace.groups = partial(aggregation.read_groups, aggregation.accumulate())
+    return run.trace.groups()
 
 
 class _Aggregation:

@@ -5,6 +5,7 @@ from smalti.engine.codegen.pipeline import Pipeline
 from smalti.engine.devices.spread import sliced
 from smalti.engine.runtime.launching import Arguments
 from smalti.engine.runtime.run import Run
+from smalti.engine.runtime.trace import Check
 from smalti.operators.block.hash_table import find_key, home_slot, insert_key
 
 # At a load of one half, so long a search practically never happens.
@@ -63,4 +64,6 @@ class HashIndex:
         full = run.observe(self._full, [0]).any()
         if full:
             self.slots = min(self._enough_slots, self.slots * _GROWTH)
+        else:
+            run.trace.checked(run, Check(self._full, lambda flags: not flags.any()))
         return bool(full)

@@ -18,6 +18,7 @@ from smalti.engine.runtime.buffers import buffer, in_order_of_making
 from smalti.engine.runtime.hash_index import HashIndex
 from smalti.engine.runtime.launching import Arguments, Launcher
 from smalti.engine.runtime.run import Run
+from smalti.engine.runtime.trace import Check
 from smalti.engine.storage.domain import Domain
 from smalti.engine.storage.packed import Coding
 from smalti.engine.types import BIGINT
@@ -105,18 +106,33 @@ def _key_set(run: Run, table: JoinTable, bitmap: Spread, key: Part, expected: fl
         return summary
 
     undo, guess = run.checkpoint(), [min(key.size, max(1, expected)), min_word(0), max_word(key.size)]
-    summaries = run.observe(summarise(), guess).tolist()
+    position, summary = len(run.recorded), summarise()
+    counts, spans, is_run = _read_summaries(run.observe(summary, guess))
+
+    def fits(summaries: np.ndarray) -> bool:
+        _, new_spans, still_a_run = _read_summaries(summaries)
+        spans[0][:] = new_spans[0]  # in place, for the scans that skip segments by them
+        return still_a_run or not is_run
+
+    steps = run.recorded[position:]
     undo()
-    spans = Spread(
-        [(min_word(least), max_word(greatest) + 1)] if count else [] for count, least, greatest in summaries
-    )
-    counts = [count for count, _, _ in summaries]
-    is_run = all(
-        stop - start == count for own, count in zip(spans, counts, strict=True) for start, stop in own
-    )
+    run.trace.checked(run, Check(summary, fits, steps, counts[0]))
     run.reports[-1].notes.append(f"{'about ' * run.dry}{max(counts):,} keys")
     share = min(1.0, max(counts) / min(key.size, table.distinct))
     return KeySet(table.codings, bitmap, words, max(counts), share, spans, is_run, cache(summarise), label)
+
+
+def _read_summaries(summaries: np.ndarray) -> tuple[list[int], Spread, bool]:
+    """Each device's number of keys and their span, and whether no span lacks a key."""
+    rows = summaries.tolist()
+    spans = Spread(
+        [(min_word(least), max_word(greatest) + 1)] if count else [] for count, least, greatest in rows
+    )
+    counts = [count for count, _, _ in rows]
+    is_run = all(
+        stop - start == count for own, count in zip(spans, counts, strict=True) for start, stop in own
+    )
+    return counts, spans, is_run
 
 
 def _build_by_slot(

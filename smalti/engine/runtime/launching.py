@@ -22,6 +22,7 @@ from smalti.engine.runtime.assignment import Balance, share_with_cpu
 from smalti.engine.runtime.measuring import Part, Report
 from smalti.engine.runtime.pruning import TilePruner
 from smalti.engine.runtime.run import Run
+from smalti.engine.runtime.trace import Launch
 from smalti.errors import QueryError, UnsupportedError
 from smalti.operators.targets.intrinsics import TICKET_WORDS, TILE_ROWS
 
@@ -159,7 +160,7 @@ class Launcher:
         run, rows = self._run, rows or self.rows
         if run.dry:
             return
-        failures = self._shares[0].program.failures
+        start, failures = run.trace.mark(run), self._shares[0].program.failures
         if failures:
             bound = {**bound, "failure": run.zeros(1)}
         tiles: Sequence[np.ndarray | None] = [None] * len(rows)
@@ -192,12 +193,25 @@ class Launcher:
             )
 
         touches = [*self._shares[0].program.arguments.values(), *bound.values()] if aside else []
-        run.measured_step(parts, steps(bound), True, steps(bound | replayed) if replayed else None, touches)
+        first = steps(bound)
+        again = steps(bound | replayed) if replayed else first
+        run.measured_step(parts, first, True, again, touches)
         if failures:
             check = partial(_raise_failure, run, bound["failure"], failures)
             check()
             if run.rounding_varies:  # otherwise a replay, with the same values, cannot fail
                 run.barrier(replayed=check)
+        run.trace.launched(run, start, Launch(self, bound, replayed or {}, aside, parts, again[0], steps))
+
+    def move_to(self, run: Run) -> None:
+        """Serve another run of the same kernels. Its spans and keys may leave other segments and tiles."""
+        self._run = run
+        if scan := self.pipeline.scan:
+            scan.find_segments()
+            self._shares = self._share_segments(scan, [(share.program, share.form) for share in self._shares])
+            self.rows = Spread(share.rows for share in self._shares)
+        if self._pruner:
+            self._pruner.move_to(run)
 
     def _part(self, index: int, rows: int, tiles: np.ndarray | None) -> Part:
         run, pipeline, share = self._run, self.pipeline, self._shares[index]

@@ -7,7 +7,7 @@ from typing import TypeVar
 import pyarrow as pa
 
 from smalti.engine.caching.cache import Segments, total_bytes
-from smalti.engine.caching.placement import Placement, Traffic, Use
+from smalti.engine.caching.placement import Placement, Residence
 from smalti.engine.devices.device import Device
 from smalti.engine.plan.estimates import Estimates
 from smalti.engine.plan.nodes import Query
@@ -30,29 +30,21 @@ class Answer:
     measurements: Measurements
 
 
-class _Replay:
+class Replay:
     def __init__(self, run: Run, result: Callable[[], pa.Table]) -> None:
         self.run = run
         self._result = result
         self._recording = run.recording()
         self._steps: list[Callable[[], None]] | None = None
-        self._uses = [use for part in run.parts for use in part.uses]
-        self._traffic: dict[Use, Traffic] = {}
-        self._settled: int | None = None  # the version of the caches that held everything
+        self._residence = Residence(run.placement, [use for part in run.parts for use in part.uses])
 
     def __call__(self) -> Answer:
-        placement = self.run.placement
         if self._steps is None:  # not sooner, since most queries are never repeated
             self._steps = compile_steps(self.run.devices, self._recording)
-        if self._settled == placement.version:
-            placement.note(self._uses)
-        else:
-            placement.begin_query()
-            self._traffic = dict(zip(self._uses, placement.prepare(self._uses), strict=True))
-            self._settled = None if any(each.misses for each in self._traffic.values()) else placement.version
+        traffic = self._residence.ready()
         for step in self._steps:
             step()
-        return Answer(self._result(), self.run.measurements(self._traffic, replayed=True))
+        return Answer(self._result(), self.run.measurements(traffic, replayed=True))
 
 
 class Prepared:
@@ -66,7 +58,7 @@ class Prepared:
     ) -> None:
         self.estimates = Estimates(query.root, tables)
         self.query = optimise(query, self.estimates)
-        self.replay: _Replay | None = None
+        self.replay: Replay | None = None
         self._devices, self._placement, self._join_strategy = devices, placement, join_strategy
         self._lessons = Lessons()
         self._beside_cpu = 0 < len(placement.caches) < len(devices)
@@ -115,7 +107,7 @@ class Prepared:
 
     def _run_afresh(self, make_room: Callable[[], None]) -> tuple[Run, Answer]:
         run, result = self.run_with(deliver, make_room)
-        self.replay = _Replay(run, result) if run.repeatable else None
+        self.replay = Replay(run, result) if run.repeatable else None
         return run, Answer(result(), run.measurements(run.traffic, replayed=False))
 
     def run_with(self, delivery: Callable[[Run, Query], T], make_room: Callable[[], None]) -> tuple[Run, T]:

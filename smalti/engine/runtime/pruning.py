@@ -4,7 +4,7 @@ Every run does this afresh, on the device: it counts the stages' keys in each zo
 bounds reach a wanted zone of each attribute. A tile whose zones are wholly wanted then skips that stage.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -67,6 +67,13 @@ class TilePruner:
     def __bool__(self) -> bool:
         return bool(self._tests)
 
+    def move_to(self, run: Run) -> None:
+        """Recorded steps count a join's keys anew, but the codes of constant spans are counted here."""
+        self._run = run
+        for number, test in enumerate(self._tests):
+            if test.stage.keys is None and (wanted := self._count_wanted(test.stage, test.zones)):
+                self._tests[number] = replace(test, wanted=wanted)
+
     def describe(self) -> str:
         kept = "" if self._run.dry else f" (keeps about {self.share:.2%})"
         return f"skip tiles by {', '.join(test.zones.name for test in self._tests)}{kept}"
@@ -78,6 +85,7 @@ class TilePruner:
         if wanted is None:
             return
         counts = run.observe(wanted, np.minimum(1, zones.sizes)).max(axis=0)
+        run.trace.looks -= 1  # what it saw steers only speed
         least, greatest = zones.bounds.reshape(-1, 2)[self._sample].T
 
         def any_within(flags: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from smalti.engine.plan.nodes import Node
 from smalti.engine.runtime.assignment import Balance
 from smalti.engine.runtime.measuring import CLOCK_SLOTS, Measurements, Part, Report
 from smalti.engine.runtime.recording import Barrier, Work, side_by_side
+from smalti.engine.runtime.trace import Trace
 from smalti.operators.targets import Array, Kernel
 from smalti.operators.targets.block_intrinsics import MOST_TILE_COUNTERS
 
@@ -63,6 +64,7 @@ class Run:
         self.parts: list[Part] = []
         self.traffic: dict[Use, Traffic] = {}
         self.recorded: list[Work | Barrier] = []
+        self.trace = Trace()
         self._splittable: Node | None = None
         self._in_pass = False
         self._kept: list[object] = []
@@ -214,7 +216,7 @@ class Run:
     def barrier(self, step: Step | None = None, replayed: Step | None = None) -> None:
         """Wait for every device, and then take a step on the host."""
         self.recorded.append(Barrier(replayed or step))
-        self._last_stamps = [None] * len(self.devices)
+        self.restart_clocks()
         if not self.dry:
             self.synchronise()
             if step:
@@ -252,6 +254,7 @@ class Run:
 
     def observe(self, arrays: Spread, guess: Sequence[float] | Spread) -> np.ndarray:
         """The integers in each device's array, a row for each."""
+        self.trace.looks += 1
         if self.dry:
             return np.array(self.everywhere(guess), np.int64)
         return np.array(
@@ -271,6 +274,10 @@ class Run:
     def report(self, title: str, notes: Sequence[str] = (), source: str | None = None) -> Report:
         self.reports.append(Report(title, list(notes), source))
         return self.reports[-1]
+
+    def restart_clocks(self) -> None:
+        """The next part does not start when the last one ended."""
+        self._last_stamps = [None] * len(self.devices)
 
     def measured_step(
         self,

@@ -10,9 +10,10 @@ from smalti.engine.sql.literals import Parameters, bind_parameters
 from smalti.engine.sql.parse import parse
 from smalti.engine.sql.query import bind_query
 from smalti.engine.sql.refusal import Refusal, located
+from smalti.engine.sql.template import Template
 from smalti.engine.storage.table import Table
 
-__all__ = ["bind"]
+__all__ = ["bind", "bind_template"]
 
 
 def bind(text: str, parameters: Parameters, tables: Mapping[str, Table]) -> Query:
@@ -20,12 +21,17 @@ def bind(text: str, parameters: Parameters, tables: Mapping[str, Table]) -> Quer
 
     Raises `QueryError` if the query is invalid, and `UnsupportedError` if it cannot be run.
     """
+    return bind_template(text, parameters, tables).query
+
+
+def bind_template(text: str, parameters: Parameters, tables: Mapping[str, Table]) -> Template:
     try:
         tree = parse(text)
         has_parameters = parameters is not None or any(mark in text for mark in "?$:")
         values = bind_parameters(tree, parameters) if has_parameters else {}
+        statement = Statement(tables, values, bind_query)
         with located(tree):
-            return finish(bind_query(tree, Context(Statement(tables, values, bind_query))))
+            return Template(text, tree, statement, finish(bind_query(tree, Context(statement))))
     except Refusal as refusal:
         raise refusal.to_error(text) from None
     except RecursionError:  # the parser recurses on a few things that no limit counts, such as NOT NOT NOT

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from sqlglot import exp
@@ -12,7 +13,7 @@ from smalti.engine.plan.expressions import Expression, Literal, Op
 from smalti.engine.sql import arithmetic, coercion, functions, intervals, limits, literals, text
 from smalti.engine.sql.aggregation import AGGREGATES, Aggregation
 from smalti.engine.sql.comparisons import between, compare, connect, in_list, is_null, negation
-from smalti.engine.sql.context import Context
+from smalti.engine.sql.context import Context, Term
 from smalti.engine.sql.refusal import (
     Refusal,
     invalid,
@@ -77,7 +78,14 @@ class Binder:
 
     def predicate(self, node: exp.Expr) -> Expression:
         with located(node):
-            return coercion.as_boolean(self.bind(node))
+            bound = self.bind(node)
+            if not isinstance(node, exp.And):
+                self._note_terms(node, [node], [bound])
+            return coercion.as_boolean(bound)
+
+    def _note_terms(self, whole: exp.Expr, nodes: list[exp.Expr], bound: list[Expression]) -> None:
+        if isinstance(whole.parent, exp.Where | exp.Join):
+            self.context.statement.terms += map(partial(Term, self), nodes, bound)
 
     def _bind(self, node: exp.Expr) -> Expression:
         statement = self.context.statement
@@ -138,7 +146,11 @@ class Binder:
         return literals.number(node.name) if node.is_number else literals.string(node.name)
 
     def _connective(self, node: exp.And | exp.Or) -> Expression:
-        return connect(Op(node.key), [self._bind(term) for term in node.flatten(unnest=False)])
+        terms = list(node.flatten(unnest=False))
+        bound = [self._bind(term) for term in terms]
+        if isinstance(node, exp.And):
+            self._note_terms(node, terms, bound)
+        return connect(Op(node.key), bound)
 
     def _operator(self, node: exp.Expr) -> Expression:
         return _OPERATORS[type(node)](self._bind(node.this), self._bind(node.expression))

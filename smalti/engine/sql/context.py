@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
-from smalti.engine.plan.expressions import Literal
+from smalti.engine.plan.expressions import Expression, Literal
 from smalti.engine.plan.nodes import Query
 from smalti.engine.sql.limits import ExpressionSizes
 from smalti.engine.sql.subqueries import Subqueries
@@ -16,6 +16,15 @@ from smalti.engine.sql.subqueries import Subqueries
 if TYPE_CHECKING:
     from smalti.engine.sql.binder import Binder
     from smalti.engine.storage.table import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """One of the conditions that AND joins in a WHERE or an ON."""
+
+    binder: Binder
+    node: exp.Expr
+    bound: Expression
 
 
 class Statement:
@@ -32,6 +41,7 @@ class Statement:
         self.bind_query = bind_query  # handed down, since queries hold expressions and expressions queries
         self.sizes = ExpressionSizes()
         self.subqueries = Subqueries(self.sizes)
+        self.terms: list[Term] = []
         self.tables_read = 0
         self.terms_bound = 0
         self.depth = 0

@@ -193,17 +193,20 @@ def _from_datetime(value: datetime.datetime) -> Literal:
     )
 
 
+def parameters_by_name(parameters: Parameters) -> dict[str, object]:
+    """Names are casefolded, and the items of a list are named by their numbers."""
+    if isinstance(parameters, Mapping):
+        return {str(name).casefold(): value for name, value in parameters.items()}
+    if parameters is None:
+        return {}
+    if isinstance(parameters, Sequence | np.ndarray) and not isinstance(parameters, str | bytes):
+        return {str(position): value for position, value in enumerate(parameters, 1)}
+    raise invalid(f"parameters must be a list or a dict, not {type(parameters).__name__}")
+
+
 def bind_parameters(tree: exp.Expr, parameters: Parameters) -> dict[str, Literal]:
     """The value of each placeholder, by its casefolded name. Each `?` is given its number as a name."""
-    if isinstance(parameters, Mapping):
-        given = {str(name).casefold(): value for name, value in parameters.items()}
-    elif parameters is None:
-        given = {}
-    elif isinstance(parameters, Sequence | np.ndarray) and not isinstance(parameters, str | bytes):
-        given = {str(position): value for position, value in enumerate(parameters, 1)}
-    else:
-        raise invalid(f"parameters must be a list or a dict, not {type(parameters).__name__}")
-
+    given = parameters_by_name(parameters)
     placeholders = list(tree.find_all(exp.Placeholder))
     unnamed = sorted((node for node in placeholders if not node.this), key=lambda node: node.meta["start"])
     if 0 < len(unnamed) < len(placeholders):
