@@ -268,3 +268,13 @@ def test_a_whole_process_does_without_pandas(tmp_path):
     arguments += ["--format", "csv"]
     run = subprocess.run([sys.executable, "-c", program, *arguments, "--devices", "cpu"], capture_output=True)
     assert (run.stdout, run.stderr) == (b'"n"\n2\nFalse\n', b"")
+
+
+def test_a_saved_table_is_queried_without_arrows_functions(tmp_path):
+    (tmp_path / "words.csv").write_text("n,word\n1,one\n2,two\n")
+    output_of("import", tmp_path / "words.csv", tmp_path / "db")
+    program = "import atexit, sys; atexit.register(lambda: print('pyarrow.compute' in sys.modules))\n"
+    program += "import smalti.__main__"
+    arguments = ["sql", "select word from words where n = 2", "--data", tmp_path / "db", "--devices", "cpu"]
+    run = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True)
+    assert run.stdout.split()[-4:] == ["two", "(1", "row)", "False"]

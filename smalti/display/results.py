@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from smalti.display.terminal import counted, printable, render_table, say
 from smalti.engine.result import distinct_names
+from smalti.engine.storage import compute as pc
 from smalti.engine.storage.files import data_errors
 from smalti.engine.storage.threads import parallel
 from smalti.errors import DataError

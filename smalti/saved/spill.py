@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from smalti.engine.storage import compute as pc
 from smalti.engine.storage.dictionary import Dictionary
 from smalti.engine.storage.domain import Domain
 from smalti.engine.storage.encode import PlaneWriter, pack_column, pack_into

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
+from smalti.engine.storage import compute as pc
 from smalti.engine.storage.delimited.options import TextOptions, option
 from smalti.engine.storage.delimited.text import open_text, open_utf8
 from smalti.engine.storage.source import Source

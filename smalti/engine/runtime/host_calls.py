@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from smalti.engine.codegen.fields import Field, least_words
 from smalti.engine.codegen.pipeline import Pipeline
@@ -19,6 +18,7 @@ from smalti.engine.runtime.arrow import to_arrow
 from smalti.engine.runtime.buffers import buffer, resume
 from smalti.engine.runtime.run import Run
 from smalti.engine.runtime.slices import buffer_with_slots, distinct_slices, is_plain_literal
+from smalti.engine.storage import compute as pc
 from smalti.engine.storage.pieces import Piece, as_words, common_numbering, read_pieces
 from smalti.engine.types import INTEGER, Kind
 

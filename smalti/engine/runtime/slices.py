@@ -3,7 +3,6 @@
 from typing import TypeGuard
 
 import numpy as np
-import pyarrow.compute as pc
 
 from smalti.engine.codegen.fields import Field, FieldWriter, Relation
 from smalti.engine.codegen.keys import Part
@@ -15,6 +14,7 @@ from smalti.engine.runtime.buffers import Buffering
 from smalti.engine.runtime.hash_index import HashIndex
 from smalti.engine.runtime.launching import Arguments
 from smalti.engine.runtime.run import Run
+from smalti.engine.storage import compute as pc
 from smalti.engine.storage.domain import Domain
 from smalti.engine.types import BIGINT, Kind
 from smalti.operators.scalar.text import END, key_word

@@ -12,8 +12,8 @@ from functools import cached_property
 from math import prod
 
 import numpy as np
-import pyarrow.compute as pc
 
+from smalti.engine.storage import compute as pc
 from smalti.engine.storage.layout import Layout, Reference
 from smalti.engine.storage.packed import MAX_CODES, PackedColumn
 from smalti.engine.storage.reorder import codes_of, in_chunks, reordered, run_bounds

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from smalti.engine.storage import compute as pc
 from smalti.engine.storage.buffers import as_arrow, as_numpy
 from smalti.engine.storage.text_sort import rank_texts
 from smalti.operators.targets.cpu import cpu_target
@@ -28,7 +28,9 @@ class Dictionary:
     """
 
     def __init__(self, texts: pa.Array, ordered: bool = False) -> None:
-        self.texts = texts.cast(pa.large_string()) if len(texts) else pa.array([""], pa.large_string())
+        if texts.type != pa.large_string():  # even an idle cast would import `pyarrow.compute`
+            texts = texts.cast(pa.large_string())
+        self.texts = texts if len(texts) else pa.array([""], pa.large_string())
         self.ordered = ordered or len(self.texts) == 1
 
     def __len__(self) -> int:

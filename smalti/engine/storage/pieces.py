@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from smalti.engine.storage import compute as pc
 from smalti.engine.storage.buffers import as_flags, as_numpy
 from smalti.engine.storage.dictionary import Dictionary, code_dtype, concatenate
 from smalti.engine.storage.domain import Domain

@@ -6,11 +6,11 @@ from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from smalti.engine.codegen.scalar.values import NEVER, in_width, least_of, valid_where
 from smalti.engine.codegen.value import Value
 from smalti.engine.codegen.writer import KernelWriter
+from smalti.engine.storage import compute as pc
 from smalti.engine.storage.dictionary import Dictionary, code_dtype, merge
 from smalti.engine.storage.domain import Domain
 

@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from smalti.engine.codegen.scalar import patterns
 from smalti.engine.codegen.scalar.held import array_of, arrow_type, held_values
@@ -16,6 +15,7 @@ from smalti.engine.codegen.scalar.parsing import parse
 from smalti.engine.codegen.scalar.printing import printed
 from smalti.engine.codegen.scalar.views import span_function
 from smalti.engine.plan.expressions import Call, Op
+from smalti.engine.storage import compute as pc
 from smalti.engine.types import BIGINT, TEXT, Kind, SqlType
 from smalti.errors import QueryError
 
@@ -164,12 +164,12 @@ def _split_part(texts: pa.Array, separator: str, position: int) -> pa.Array:
 _FUNCTIONS: dict[Op, Callable[..., pa.Array]] = {
     Op.LIKE: lambda texts, pattern, escape: _matches(texts, patterns.as_regex(pattern, escape)),
     Op.REGEXP_MATCHES: _matches,
-    Op.LENGTH: pc.utf8_length,
+    Op.LENGTH: lambda *arguments: pc.utf8_length(*arguments),
     Op.STRPOS: _strpos,
-    Op.UPPER: pc.utf8_upper,
-    Op.LOWER: pc.utf8_lower,
-    Op.LTRIM: pc.utf8_ltrim,
-    Op.RTRIM: pc.utf8_rtrim,
+    Op.UPPER: lambda *arguments: pc.utf8_upper(*arguments),
+    Op.LOWER: lambda *arguments: pc.utf8_lower(*arguments),
+    Op.LTRIM: lambda *arguments: pc.utf8_ltrim(*arguments),
+    Op.RTRIM: lambda *arguments: pc.utf8_rtrim(*arguments),
     Op.LPAD: partial(_pad, on_left=True),
     Op.RPAD: partial(_pad, on_left=False),
     Op.REPLACE: _replace,
