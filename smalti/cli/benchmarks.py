@@ -54,6 +54,11 @@ def bench() -> None:
     """Measure speed beside other engines."""
 
 
+def _require_same(records: list[dict[str, Any]], label: str, reference: str = "DuckDB's") -> None:
+    if wrong := [label.format_map(each) for each in records if each.get("check") == "different"]:
+        raise Error(f"answers differ from {reference}: {', '.join(wrong)}")
+
+
 def _add_suite(suite: str, title: str) -> None:
     group = click.Group(suite, help=f"Run {title}, or write its data.")
     main.add_command(group)
@@ -113,8 +118,7 @@ def loading(devices: str, sf: float, no_duckdb: bool, repeat: int, output_format
     if output_format == "table":
         say(f"{device}; SSB at scale factor {sf:g}\n")
     print_records(records, output_format)
-    if wrong := [each["step"] for each in records if each.get("check") == "different"]:
-        raise Error(f"answers differ from DuckDB's: {', '.join(wrong)}")
+    _require_same(records, "{step}")
 
 
 @bench.command()
@@ -134,8 +138,7 @@ def literals(names: tuple[str, ...], devices: str, sf: float, variants: int, out
     if output_format == "table":
         say(f"{device}; SSB at scale factor {sf:g}\n")
     print_records(records, output_format)
-    if wrong := [each["query"] for each in records if each["check"] == "different"]:
-        raise Error(f"answers differ from those of a new plan: {', '.join(wrong)}")
+    _require_same(records, "{query}", "those of a new plan")
 
 
 @bench.command()
@@ -177,8 +180,7 @@ def growth(
     if output_format == "table":
         say(f"{device}; {rows:,} and {bench_growth.GROWTH * rows:,} rows a table\n")
     print_records(records, output_format)
-    if wrong := [f"{each['case']} ({each['keys']})" for each in records if each.get("check") == "different"]:
-        raise Error(f"answers differ from DuckDB's: {', '.join(wrong)}")
+    _require_same(records, "{case} ({keys})")
 
 
 @bench.command()
@@ -201,9 +203,11 @@ def growth(
     help="An interface. Repeatable.",
 )
 @click.option("--case", "cases", multiple=True, metavar="NAME", help="Run only this query. Repeatable.")
+@click.option("--all", "everything", is_flag=True, help="Then run bench operators and bench loading too.")
 @repeat_option
 @_report_format
-def wide(output_format: str, **options: Any) -> None:
+@click.pass_context
+def wide(context: click.Context, output_format: str, everything: bool, **options: Any) -> None:
     """Time queries of many shapes beside DuckDB, on tiny and large tables, and check the answers."""
     from smalti.display.reports import print_records
     from smalti.display.terminal import ProgressBars
@@ -212,8 +216,11 @@ def wide(output_format: str, **options: Any) -> None:
     with ProgressBars() as progress:
         records = wide_bench.run(progress=progress, **options)
     print_records(records, output_format)
-    if wrong := [each["case"] for each in records if each["check"] == "different"]:
-        raise Error(f"answers differ from DuckDB's: {', '.join(wrong)}")
+    _require_same(records, "{case}")
+    for other in (operators, loading) if everything else ():
+        context.invoke(
+            other, devices=options["devices"], repeat=options["repeat"], output_format=output_format
+        )
 
 
 @bench.command("cluster")

@@ -4,6 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from smalti.cli import main
+from smalti.queries import bench_loading, bench_operators
 from smalti.queries.wide.bench import read_queries
 
 
@@ -25,3 +26,12 @@ def test_large_results_through_both_interfaces(device):
     records = bench(device, "--rows", "1100000", "--case", "large-result", "--format", "json")
     assert [(each["through"], each["check"]) for each in records] == [("python", "same"), ("cli", "same")]
     assert records[0]["result_rows"] > 2**19
+
+
+def test_all_goes_on_to_the_operators_and_loading(monkeypatch):
+    monkeypatch.setattr(bench_operators, "SIZES", [100])
+    monkeypatch.setattr(bench_loading, "run", lambda *_: ("cpu", [{"step": "import", "check": "different"}]))
+    options = ["--devices", "cpu", "--rows", "100", "--through", "python", "--case", "count", "--repeat", "1"]
+    result = CliRunner().invoke(main, ["bench", "wide", *options, "--all"])
+    assert result.stdout.index("count") < result.stdout.index("multisplit")
+    assert result.exit_code == 1 and "differ from DuckDB's: import" in result.output
