@@ -15,7 +15,7 @@ from smalti.operators.targets.intrinsics import LANES
 
 _SEARCHED = 4  # the best order of this many stages is found
 _BUSY_SHARE = 0.1  # a sparse stage that fewer rows reach leaves a large bitmap's room to the L1 cache
-_SCREEN_SHARE = 0.5  # of rows, that a screen may let through,
+_SCREEN_SHARE = 0.3  # of rows, that a screen may let through,
 _SMALL_SCREEN_SHARE = 0.15  # and that it may let through so as to be smaller than it has to
 _SCREEN_SLOWNESS = 1.6  # of a dense test that looks at a screen first
 
@@ -41,7 +41,7 @@ class Stage:
     sure_bit: int = 0
     # The rest is for one kind of device.
     runs: Runs | None = None  # if it reads the column in that form
-    dense: bool = False
+    dense: bool = True
     at_once: int = 1  # rows that a lane of a sparse stage tests together
     shared: bool = False  # the bitmap is in shared memory,
     folds: int = 0  # or else a screen is: a copy that has been folded in two so many times
@@ -76,33 +76,38 @@ def live_before(stages: Sequence[Stage]) -> list[Live]:
 
 def arrange(stages: list[Stage], tuning: Tuning, shared_bytes: int) -> list[Stage]:
     """The stages in the cheapest order, each told whether it is dense and where its bitmap is."""
-    _share_bitmaps(stages, tuning, shared_bytes)
+    by_size = sorted(
+        (stage for stage in stages if stage.bitmap and stage.sure_share < 0.9), key=lambda stage: stage.words
+    )
+    _share_bitmaps(by_size, tuning, shared_bytes)
     order, dense = _cheapest(stages, tuning)
     for index, (stage, live) in enumerate(zip(order, live_before(order), strict=False)):
         stage.dense = index < dense
         if not stage.dense:
-            if stage.words * 4 > tuning.near_bytes and live.share < _BUSY_SHARE:
-                stage.shared = False
             stage.at_once = 2 if live.share > tuning.paired_share else 1
-            stage.folds = 0
+            if stage in by_size and stage.words * 4 > tuning.near_bytes and live.share < _BUSY_SHARE:
+                by_size.remove(stage)
+            stage.shared, stage.folds = False, 0
+    _share_bitmaps(by_size, tuning, shared_bytes)  # again, as those that dropped out may have left room
     return order
 
 
 def _share_bitmaps(stages: list[Stage], tuning: Tuning, room: int) -> None:
-    for stage in sorted(
-        (stage for stage in stages if stage.bitmap and stage.sure_share < 0.9), key=lambda stage: stage.words
-    ):
-        stage.shared = stage.words * 4 <= room
-        if not stage.shared and room >= 4:
-            folds = (-(-stage.words // (room // 4)) - 1).bit_length()
-            # A smaller screen leaves more to the L1 cache.
-            while (
-                stage.words * 4 >> folds > 2 * tuning.near_bytes
-                and _let_through(stage, folds + 1) <= _SMALL_SCREEN_SHARE
-            ):
-                folds += 1
-            stage.folds = folds if _let_through(stage, folds) <= _SCREEN_SHARE else 0
+    for stage in stages:
+        stage.shared, stage.folds = stage.words * 4 <= room, 0
+        if not stage.shared and stage.dense and room >= 4:
+            stage.folds = _screen_folds(stage, tuning, room)
         room -= stage.shared_words * 4
+
+
+def _screen_folds(stage: Stage, tuning: Tuning, room: int) -> int:
+    folds = (-(-stage.words // (room // 4)) - 1).bit_length()
+    while (
+        stage.words * 4 >> folds > 2 * tuning.near_bytes
+        and _let_through(stage, folds + 1) <= _SMALL_SCREEN_SHARE
+    ):
+        folds += 1  # which leaves more to the L1 cache
+    return folds if _let_through(stage, folds) <= _SCREEN_SHARE else 0
 
 
 def _let_through(stage: Stage, folds: int) -> float:

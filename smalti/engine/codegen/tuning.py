@@ -10,7 +10,7 @@ class Tuning:
     range_cost: float = 4  # of a dense stage
     bitmap_cost: float = 7
     runs_cost: float = 1.5  # of going from a column's runs to its rows, in a dense stage
-    miss_cost: float = 40  # for each probe of a bitmap of over `near_bytes` that is not in shared memory
+    miss_cost: float = 60  # for each probe of a bitmap of over `near_bytes` that is not in shared memory
     turn_cost: float = 2.8  # of a sparse stage, for each survivor of the lane that has most
     survivor_cost: float = 0  # of a sparse stage, for each live row
     near_bytes: int = 2**15
