@@ -9,7 +9,8 @@ from support import Pair
 
 from smalti.engine.storage.source import ArrowSource
 from smalti.engine.storage.table import Table
-from smalti.operators.targets.cpu import CpuTarget, core_count
+from smalti.operators.targets.cpu import CpuTarget
+from smalti.operators.threads import core_count
 
 ROWS = 40_001
 

@@ -21,9 +21,8 @@ from smalti.display.terminal import counted, printable, render_table, say
 from smalti.engine.result import distinct_names
 from smalti.engine.storage import compute as pc
 from smalti.engine.storage.files import data_errors
-from smalti.engine.storage.threads import parallel
 from smalti.errors import DataError
-from smalti.operators.targets.cpu import core_count
+from smalti.operators.threads import core_count, parallel
 
 _BATCH_ROWS = 2**14
 _FORMULA = r"^(?:[\t\r]|\s*[=+@-])"

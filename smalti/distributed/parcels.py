@@ -11,8 +11,8 @@ from smalti.engine.storage.packed import PackedColumn
 from smalti.engine.storage.pieces import Piece, common_numbering, read_pieces
 from smalti.engine.storage.source import ArrowSource
 from smalti.engine.storage.table import Table
-from smalti.engine.storage.threads import parallel
 from smalti.engine.types import SqlType, from_arrow
+from smalti.operators.threads import parallel
 
 _SERIAL_ROWS = 2**16  # handing fewer to other threads costs more than it saves
 

@@ -6,6 +6,8 @@ from enum import Enum
 import pyarrow as pa
 
 MAX_PRECISION = 38
+SECONDS_A_DAY = 86_400
+SECONDS_IN = {"hour": 3600, "minute": 60, "second": 1}  # the parts of a time of day
 
 
 class Kind(Enum):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from smalti.operators.targets.cpu import cpu_target
+from smalti.operators.threads import core_count, in_parts, side_by_side
 
 _LEAST_PIECE_ROWS = 2**16
 _FEW_ROWS = 2**10
@@ -10,7 +10,7 @@ _FEW_ROWS = 2**10
 
 def take(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
     taken = np.empty(len(rows), values.dtype)
-    cpu_target().in_parts(lambda part: values.take(rows[part], out=taken[part], mode="clip"), len(rows))
+    in_parts(lambda part: values.take(rows[part], out=taken[part], mode="clip"), len(rows))
     return taken
 
 
@@ -25,10 +25,10 @@ def sort_in_place(keys: np.ndarray) -> None:
     if keys.itemsize == 1:
         keys.sort(kind="stable")  # which counts
         return
-    target, pieces = cpu_target(), [keys]
-    while len(pieces) < target.threads and len(pieces[0]) > _LEAST_PIECE_ROWS:
-        pieces = [half for pair in target.side_by_side(_halves, pieces) for half in pair]
-    target.side_by_side(np.ndarray.sort, pieces)
+    pieces = [keys]
+    while len(pieces) < core_count() and len(pieces[0]) > _LEAST_PIECE_ROWS:
+        pieces = [half for pair in side_by_side(_halves, pieces) for half in pair]
+    side_by_side(np.ndarray.sort, pieces)
 
 
 def _as_integers(floats: np.ndarray) -> np.ndarray:
@@ -39,13 +39,13 @@ def _as_integers(floats: np.ndarray) -> np.ndarray:
 
 def stable_order(keys: np.ndarray) -> np.ndarray:
     """The rows in the order of their keys, found by sorting words of a key's top bits and its row."""
-    target, rows = cpu_target(), len(keys)
-    if rows < _FEW_ROWS or (keys.itemsize <= 2 and target.threads <= 2) or keys.dtype.kind == "b":
+    rows = len(keys)
+    if rows < _FEW_ROWS or (keys.itemsize <= 2 and core_count() <= 2) or keys.dtype.kind == "b":
         return np.argsort(keys, kind="stable")
     keys = _as_integers(keys) if keys.dtype.kind == "f" else keys
     if (keys[1:_FEW_ROWS] >= keys[: _FEW_ROWS - 1]).all() and not len(_descents(keys)):
         return np.arange(rows)
-    ends = np.array(target.in_parts(lambda part: (keys[part].min(), keys[part].max()), rows))
+    ends = np.array(in_parts(lambda part: (keys[part].min(), keys[part].max()), rows))
     least, row_bits = ends.min(), rows.bit_length()
     dropped = max(0, (int(ends.max()) - int(least)).bit_length() + row_bits - 64)
     words = np.empty(rows, np.uint64)
@@ -56,11 +56,11 @@ def stable_order(keys: np.ndarray) -> np.ndarray:
     def pack(part: slice) -> None:
         np.bitwise_or(top_bits(keys[part]), np.arange(part.start, part.stop, dtype=np.uint64), words[part])
 
-    target.in_parts(pack, rows)
+    in_parts(pack, rows)
     sort_in_place(words)
     row_mask = np.uint64((1 << row_bits) - 1)
     order = np.empty_like(words) if dropped else words
-    target.in_parts(lambda part: np.bitwise_and(words[part], row_mask, order[part]), rows)
+    in_parts(lambda part: np.bitwise_and(words[part], row_mask, order[part]), rows)
     order = order.view(np.int64)
     if dropped:
         _settle_ties(order, take(keys, order), words, row_mask)
@@ -73,7 +73,7 @@ def _descents(keys: np.ndarray) -> np.ndarray:
     def within(part: slice) -> np.ndarray:
         return part.start + np.flatnonzero(keys[part] > keys[part.start + 1 : part.stop + 1])
 
-    return np.concatenate(cpu_target().in_parts(within, len(keys) - 1))
+    return np.concatenate(in_parts(within, len(keys) - 1))
 
 
 def _settle_ties(order: np.ndarray, keys: np.ndarray, words: np.ndarray, row_mask: np.uint64) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from smalti.engine.devices.device import Device
 from smalti.operators.targets.cpu import CpuTarget
+from smalti.operators.threads import in_parts
 
 _WORDS = 2**26
 _TRIES = 6
@@ -19,7 +20,7 @@ def copy_bandwidth(device: Device) -> float:
         for _ in range(_TRIES):
             started = time.perf_counter()
             if isinstance(target, CpuTarget):
-                target.in_parts(lambda part: np.copyto(copy[part], source[part]), len(source))
+                in_parts(lambda part: np.copyto(copy[part], source[part]), len(source))
             else:
                 device.copy(copy, source)
                 device.synchronise()

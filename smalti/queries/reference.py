@@ -21,7 +21,7 @@ from smalti.engine.storage.files import read_pieces
 from smalti.engine.storage.source import Source
 from smalti.engine.storage.table import Progress
 from smalti.errors import Error
-from smalti.operators.targets.cpu import core_count
+from smalti.operators.threads import core_count
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

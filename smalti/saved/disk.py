@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from smalti.engine.storage.threads import parallel
 from smalti.errors import DataError
+from smalti.operators.threads import parallel
 
 CHECKSUM_BYTES = 2**25  # part of the format; blocks let all cores check one file
 _READ_BYTES = 2**18  # small enough to be summed from the processor's cache

@@ -17,9 +17,9 @@ from smalti.engine.storage.encode import PlaneWriter, pack_column, pack_into
 from smalti.engine.storage.packed import PackedColumn
 from smalti.engine.storage.pieces import Piece, number_domain, worth_sorting
 from smalti.engine.storage.plane import Plane
-from smalti.engine.storage.threads import parallel
 from smalti.engine.types import Kind, SqlType
 from smalti.operators.block.pack import packed_words
+from smalti.operators.threads import parallel
 from smalti.saved.disk import Scratch
 
 HELD_BYTES = 2**28  # of pieces; the rest wait on disk

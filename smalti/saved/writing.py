@@ -16,10 +16,9 @@ from smalti.engine.storage.pieces import read_pieces
 from smalti.engine.storage.reorder import reordered
 from smalti.engine.storage.source import Source
 from smalti.engine.storage.table import Progress
-from smalti.engine.storage.threads import parallel
 from smalti.engine.types import from_arrow
 from smalti.errors import DataError
-from smalti.operators.targets.cpu import core_count
+from smalti.operators.threads import core_count, parallel
 from smalti.saved.column_file import write_packed, write_plain
 from smalti.saved.folder import new_table_folder
 from smalti.saved.manifest import ColumnEntry, TableEntry

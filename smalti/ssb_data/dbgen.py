@@ -16,8 +16,8 @@ from smalti.engine.storage.delimited.options import TextOptions, option
 from smalti.engine.storage.delimited.text import open_text, open_utf8
 from smalti.engine.storage.source import Source
 from smalti.engine.storage.spool import Spool
-from smalti.engine.storage.threads import parallel
 from smalti.errors import DataError
+from smalti.operators.threads import parallel
 from smalti.ssb_data import tpch_schema
 from smalti.ssb_data.schema import SCHEMAS, standard_name
 

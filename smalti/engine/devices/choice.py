@@ -8,8 +8,8 @@ from smalti.engine.devices.cpu import CpuDevice
 from smalti.engine.devices.device import HOST_BYTES, Device
 from smalti.engine.devices.gpu import GpuDevice, free_bytes
 from smalti.errors import DeviceError
-from smalti.operators.targets.cpu import core_count
 from smalti.operators.targets.discovery import gpu_count, missing_extra
+from smalti.operators.threads import core_count
 
 MOST_DEVICES = 32
 LEAST_WORKING_BYTES = 2**16

@@ -22,11 +22,11 @@ from smalti.engine.plan.nodes import (
 from smalti.engine.plan.predicates import JoinKey, join_keys
 from smalti.engine.storage.packed import PackedColumn
 from smalti.engine.storage.table import Table
-from smalti.engine.types import Kind
+from smalti.engine.types import SECONDS_A_DAY, SECONDS_IN, Kind
 
 _GUESSES = {Op.EQUAL: 0.05, Op.SAME: 0.05, Op.NOT_EQUAL: 0.95, Op.IN: 0.2, Op.LIKE: 0.1, Op.IS_NULL: 0.1}
 _OTHERWISE = 0.4
-_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
+_SECONDS = SECONDS_IN | {"day": SECONDS_A_DAY, "week": 7 * SECONDS_A_DAY}
 _SECONDS |= {"month": 2_629_746, "quarter": 7_889_238, "year": 31_556_952}
 
 

@@ -16,7 +16,7 @@ from smalti.operators.block import arrow_layout as layout
 from smalti.operators.prefix_sum import prefix_sum, prefix_sum_words
 from smalti.operators.scalar.wide import split_words
 from smalti.operators.targets import Array, address_of
-from smalti.operators.targets.cpu import core_count
+from smalti.operators.threads import core_count
 
 _STRING_BYTES = 2**31 - 1
 _ALIGNMENT = 64

@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from smalti.engine.plan.expressions import Call, Expression, Literal, Op
 from smalti.engine.sql import literals
-from smalti.engine.sql.literals import NULL, SECONDS_PER_DAY, fits, integer_value, text_value
+from smalti.engine.sql.literals import NULL, fits, integer_value, text_value
 from smalti.engine.sql.refusal import Refusal, invalid, unsupported
 from smalti.engine.types import (
     BIGINT,
@@ -19,6 +19,7 @@ from smalti.engine.types import (
     HUGEINT,
     INTEGER,
     MAX_PRECISION,
+    SECONDS_A_DAY,
     TEXT,
     TIMESTAMP,
     Kind,
@@ -126,7 +127,7 @@ def _meet(left: SqlType, right: SqlType) -> SqlType:
 
 def units(sql_type: SqlType) -> int:
     """How many steps of an exact type make 1, or of a date or timestamp type make a day."""
-    return 10**sql_type.scale * (SECONDS_PER_DAY if sql_type.kind is Kind.TIMESTAMP else 1)
+    return 10**sql_type.scale * (SECONDS_A_DAY if sql_type.kind is Kind.TIMESTAMP else 1)
 
 
 def convert(value: Expression, target: SqlType) -> Expression:

@@ -10,8 +10,8 @@ from smalti.engine.sql.arithmetic import add, multiply, negative
 from smalti.engine.sql.coercion import cast, units, without_midnight
 from smalti.engine.sql.literals import integer, integer_value, required_text, text_value
 from smalti.engine.sql.refusal import refuse_other_parts, shorten, unsupported
-from smalti.engine.sql.temporal import DIGITS_OF, SECONDS_IN, as_moment, as_timestamp, part_named
-from smalti.engine.types import Kind
+from smalti.engine.sql.temporal import DIGITS_OF, as_moment, as_timestamp, part_named
+from smalti.engine.types import SECONDS_IN, Kind
 
 Interval = list[tuple[str, Expression]]  # amounts of "month", "day" or "microsecond"
 Bind = Callable[[exp.Expr], Expression]

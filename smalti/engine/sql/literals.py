@@ -19,6 +19,7 @@ from smalti.engine.types import (
     HUGEINT,
     INTEGER,
     MAX_PRECISION,
+    SECONDS_A_DAY,
     TEXT,
     TIMESTAMP,
     Kind,
@@ -32,7 +33,6 @@ Parameters = Sequence[object] | Mapping[str, object] | None
 NULL = Literal(None, INTEGER)
 FALSE = Literal(0, BOOLEAN)
 
-SECONDS_PER_DAY = 86_400
 TIMESTAMP_NS = SqlType(Kind.TIMESTAMP, scale=9)
 TIMESTAMP_UTC = SqlType(Kind.TIMESTAMP, scale=6, zone="UTC")
 
@@ -142,7 +142,7 @@ def _read_moment(text: str, sql_type: SqlType) -> int:
     elapsed = datetime.datetime(year, month, day, hour, minute, second) - _EPOCH
     if sql_type.kind is Kind.DATE:
         return elapsed.days
-    seconds = elapsed.days * SECONDS_PER_DAY + elapsed.seconds
+    seconds = elapsed.days * SECONDS_A_DAY + elapsed.seconds
     if sql_type.zone:
         seconds -= (-60 if sign == "-" else 60) * (int(offset_hours) * 60 + int(offset_minutes))
     return seconds * 10**sql_type.scale + int(fraction.ljust(sql_type.scale, "0")[: sql_type.scale])

@@ -12,9 +12,8 @@ from smalti.engine.sql.comparisons import between, compare, connect
 from smalti.engine.sql.literals import integer, required_text, string
 from smalti.engine.sql.refusal import shorten, suggestion, unsupported
 from smalti.engine.sql.text import join_texts, pad
-from smalti.engine.types import BIGINT, DATE, TEXT, TIMESTAMP, Kind
+from smalti.engine.types import BIGINT, DATE, SECONDS_IN, TEXT, TIMESTAMP, Kind
 
-SECONDS_IN = {"hour": 3600, "minute": 60, "second": 1}
 DIGITS_OF = {"millisecond": 3, "microsecond": 6}
 _CALENDAR_PARTS = ("year", "quarter", "month", "week", "day")
 

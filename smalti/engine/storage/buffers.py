@@ -22,6 +22,11 @@ def as_flags(array: pa.Array) -> np.ndarray:
     return as_numpy(array.cast(pa.uint8()), np.bool_)
 
 
+def text_offsets(texts: pa.Array) -> np.ndarray:
+    dtype = np.dtype(np.int64 if texts.type in (pa.large_string(), pa.large_binary()) else np.int32)
+    return np.frombuffer(texts.buffers()[1], dtype, len(texts) + 1, texts.offset * dtype.itemsize)
+
+
 def own_pages(size: int) -> mmap.mmap:
     """Zeros that share no page with anything else, so that they can be pinned for a GPU."""
     try:

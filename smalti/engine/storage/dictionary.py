@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from smalti.engine.storage import compute as pc
-from smalti.engine.storage.buffers import as_arrow, as_numpy
+from smalti.engine.storage.buffers import as_arrow, as_numpy, text_offsets
 from smalti.engine.storage.text_sort import rank_texts
-from smalti.operators.targets.cpu import cpu_target
+from smalti.operators.threads import side_by_side
 
 # Up to this many texts, the planner applies a function or predicate to the dictionary instead of the rows.
 SMALL_DICTIONARY = 4096
@@ -68,7 +68,7 @@ class Dictionary:
     @cached_property
     def offsets(self) -> np.ndarray:
         """Text n is `utf8[offsets[n]:offsets[n + 1]]`."""
-        return _offsets(self.texts)
+        return text_offsets(self.texts)
 
     @cached_property
     def utf8(self) -> np.ndarray:
@@ -77,10 +77,6 @@ class Dictionary:
         if len(data) >= size + TEXT_PADDING and data.ctypes.data % 8 == 0:
             return data[: size + TEXT_PADDING]
         return np.concatenate([data[:size], np.zeros(TEXT_PADDING, np.uint8)])
-
-
-def _offsets(texts: pa.Array) -> np.ndarray:
-    return np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, texts.offset * 8)
 
 
 def _bytes(texts: pa.Array) -> np.ndarray:
@@ -94,7 +90,7 @@ def _as_texts(utf8: np.ndarray, offsets: np.ndarray) -> pa.Array:
 def concatenate(parts: Sequence[pa.Array]) -> pa.Array:
     """Large strings without NULLs as one array, copied on all threads and padded for kernels."""
     parts = [part for part in parts if len(part)]
-    ends = [_offsets(part) for part in parts]
+    ends = [text_offsets(part) for part in parts]
     rows = np.cumsum([0, *map(len, parts)])
     places = np.cumsum([0, *(each[-1] - each[0] for each in ends)])
     offsets, data = np.zeros(rows[-1] + 1, np.int64), np.zeros(places[-1] + TEXT_PADDING, np.uint8)
@@ -104,7 +100,7 @@ def concatenate(parts: Sequence[pa.Array]) -> pa.Array:
         np.add(own[1:], places[index] - own[0], out=offsets[rows[index] + 1 : rows[index + 1] + 1])
         data[places[index] : places[index + 1]] = _bytes(parts[index])[own[0] : own[-1]]
 
-    cpu_target(None if rows[-1] > FEW_TEXTS else 1).side_by_side(copy, range(len(parts)))
+    list((side_by_side if rows[-1] > FEW_TEXTS else map)(copy, range(len(parts))))
     return _as_texts(data, offsets)
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from smalti.engine.storage.source import ArrowSource, Source
 from smalti.errors import DataError
-from smalti.operators.targets.cpu import core_count
+from smalti.operators.threads import core_count
 
 PARQUET_MAGIC, IPC_FILE_MAGIC = b"PAR1", b"ARROW1"
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}

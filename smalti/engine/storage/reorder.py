@@ -1,9 +1,7 @@
 """Reads packed columns back on the host, and puts their rows in another order."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache
 from typing import TypeVar
 
 import numpy as np
@@ -13,23 +11,19 @@ from smalti.engine.storage.plane import Plane
 from smalti.engine.storage.prefetch import AHEAD, prefetch
 from smalti.operators.block.pack import code_at, pack_tiles, packed_words, unpack_rows
 from smalti.operators.targets import Kernel
-from smalti.operators.targets.cpu import core_count, cpu_target
+from smalti.operators.targets.cpu import cpu_target
 from smalti.operators.targets.intrinsics import LANES, TILE_ROWS, Pointer, Worker, advance, my_rows
+from smalti.operators.threads import in_parts
 
 T = TypeVar("T")
 
 _CHUNK_ROWS = 2**19
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(core_count(), "smalti-chunks")
-
-
 def in_chunks(work: Callable[[int, int], T], rows: int, multiple_of: int = TILE_ROWS) -> list[T]:
     """`work(start, stop)` over all rows, in parallel."""
     step = multiple_of * max(1, _CHUNK_ROWS // multiple_of)
-    return list(_pool().map(lambda start: work(start, min(rows, start + step)), range(0, rows, step)))
+    return in_parts(lambda part: work(part.start, part.stop), rows, step)
 
 
 def codes_of(packed: PackedColumn, start: int = 0, stop: int | None = None) -> np.ndarray:

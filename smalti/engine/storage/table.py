@@ -11,9 +11,9 @@ from smalti.engine.storage.layout import Layout
 from smalti.engine.storage.packed import PackedColumn
 from smalti.engine.storage.pieces import common_numbering, read_pieces
 from smalti.engine.storage.source import Source
-from smalti.engine.storage.threads import parallel, pool
 from smalti.engine.types import from_arrow
 from smalti.errors import DataError
+from smalti.operators.threads import parallel, pool
 
 Progress = Callable[[str, int, int], None]  # what is being done, steps done, steps in all
 

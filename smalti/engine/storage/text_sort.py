@@ -13,6 +13,7 @@ from smalti.engine.storage.prefetch import AHEAD, prefetch
 from smalti.operators.targets import Kernel
 from smalti.operators.targets.cpu import cpu_target
 from smalti.operators.targets.intrinsics import Pointer, Worker, advance, my_rows
+from smalti.operators.threads import in_parts, side_by_side
 
 Run = tuple[int, int, int, int]  # start, stop, depth, and whether its keys are those of that depth
 
@@ -150,10 +151,10 @@ def _sort(utf8: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray
     long: list[Run] = [(0, rows, 0, 0)]
     short: list[Run] = []
     while long:
-        found = [run for runs in target.side_by_side(refine, list(map(with_keys, long))) for run in runs]
+        found = [run for runs in side_by_side(refine, list(map(with_keys, long))) for run in runs]
         long = [run for run in found if run[1] - run[0] > TASK_ROWS]
         short += [run for run in found if run[1] - run[0] <= TASK_ROWS]
-    target.side_by_side(refine, short)
+    side_by_side(refine, short)
     return order, is_new.view(bool)
 
 
@@ -177,7 +178,7 @@ def rank_texts(
     """
     order, is_new = _sort(utf8, offsets)
     target, rows = cpu_target(), len(order)
-    counts = dict(target.in_parts(lambda part: (part.start, int(np.count_nonzero(is_new[part]))), rows))
+    counts = dict(in_parts(lambda part: (part.start, int(np.count_nonzero(is_new[part]))), rows))
     firsts = dict(zip(counts, accumulate(counts.values(), initial=0), strict=False))
     distinct = sum(counts.values())
     ranks = np.empty(rows, np.min_scalar_type(-distinct))
@@ -190,7 +191,7 @@ def rank_texts(
         starts[own] = offsets.take(examples)
         new_offsets[1:][own] = offsets[1:].take(examples) - starts[own]
 
-    target.in_parts(number, rows)
+    in_parts(number, rows)
     copies = np.zeros(new_offsets.cumsum(out=new_offsets)[-1] + padding, np.uint8)
     target.launch(_copy_texts, [distinct, utf8, starts, new_offsets, copies], distinct)
     return copies, new_offsets, ranks

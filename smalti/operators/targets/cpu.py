@@ -2,33 +2,27 @@
 
 import ctypes
 import itertools
-import os
 import platform
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
 
 from smalti.operators.targets.base import Argument, Kernel, Signature, Target, signature_of
 from smalti.operators.targets.layout import PART, PARTS, THREAD, WORKER_WORDS
+from smalti.operators.threads import core_count
 
 # A launch is cut into parts that threads take in turn: enough to balance them, and to notice Ctrl-C.
 _LEAST_PART_ROWS = 2**15
 _PARTS_A_THREAD = 8
-_HOST_PART_ROWS = 2**17  # few enough that NumPy's temporary arrays stay in the cache
+
 
 _WorkerWords = ctypes.c_int64 * WORKER_WORDS  # which start as zeros
-
-T = TypeVar("T")
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _processor_name() -> str:
@@ -106,23 +100,6 @@ class CpuTarget(Target):
                     other.result()
 
         return launch
-
-    def in_parts(self, function: Callable[[slice], T], rows: int) -> list[T]:
-        """Call a function that releases the GIL on slices of some rows, side by side."""
-        parts = [
-            slice(start, min(rows, start + _HOST_PART_ROWS)) for start in range(0, rows, _HOST_PART_ROWS)
-        ]
-        return self.side_by_side(function, parts)
-
-    def side_by_side(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-        """Even after Ctrl-C, no call is left running."""
-        if len(items) < 2 or self.threads < 2:
-            return list(map(function, items))
-        calls = [self._pool.submit(function, item) for item in items]
-        try:
-            return [call.result() for call in calls]
-        finally:
-            wait([call for call in calls if not call.cancel()])
 
 
 def _word(argument: Argument) -> int:

@@ -115,16 +115,7 @@ def atomic_max(pointer: Pointer, index: Number, value: int) -> Any:
 
 
 @per_target
-def atomic_exchange(pointer: Pointer, index: Number, value: int) -> Any: ...
-
-
-@per_target
 def compare_and_swap(pointer: Pointer, index: Number, expected: int, value: int) -> Any: ...
-
-
-@per_target
-def fence() -> None:
-    """Make this worker's earlier writes visible to all others before its later ones."""
 
 
 # Bits. The counts have the type of their argument.

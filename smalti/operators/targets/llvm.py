@@ -97,7 +97,7 @@ def _atomic(operation: str) -> Any:
     return update
 
 
-atomic_add, atomic_or, atomic_max, atomic_exchange = map(_atomic, ("add", "or", "max", "xchg"))
+atomic_add, atomic_or, atomic_max = map(_atomic, ("add", "or", "max"))
 
 
 @intrinsic
@@ -107,17 +107,6 @@ def compare_and_swap(typing: Any, pointer: Any, index: Any, expected: Any, value
         return builder.extract_value(builder.cmpxchg(place, *arguments[2:], "monotonic", "monotonic"), 0)
 
     return pointer.dtype(pointer, types.int64, pointer.dtype, pointer.dtype), emit
-
-
-@intrinsic
-def fence(typing: Any) -> Lowering:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        if on_gpu(builder):
-            call_llvm(builder, "llvm.nvvm.membar.gl", ir.VoidType())
-        else:
-            builder.fence("seq_cst")
-
-    return types.void(), emit
 
 
 def _bit_count(name: str, *flags: ir.Constant) -> Any:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-STREAMS = ("uniform", "zipf", "shifting")
 _PHASES = 4
 
 

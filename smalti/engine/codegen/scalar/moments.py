@@ -11,14 +11,13 @@ from smalti.engine.codegen.value import Value
 from smalti.engine.codegen.writer import KernelWriter
 from smalti.engine.plan.expressions import Call, Op
 from smalti.engine.storage.domain import Domain
-from smalti.engine.types import BIGINT, INTEGER, Kind, SqlType
+from smalti.engine.types import BIGINT, INTEGER, SECONDS_A_DAY, SECONDS_IN, Kind, SqlType
 from smalti.operators.scalar import calendar
 
 DayFunction = Callable[..., int]
 
-SECONDS_A_DAY = 86_400
 _MOST_TABLED_DAYS = 2**14
-_SECONDS = {"day": SECONDS_A_DAY, "hour": 3600, "minute": 60, "second": 1}
+_SECONDS = SECONDS_IN | {"day": SECONDS_A_DAY}
 _CLOCK_CYCLES = {"hour": 24, "minute": 60, "second": 60}
 _YEARS: dict[str, DayFunction] = {"year": calendar.year_of, "isoyear": calendar.iso_year_of}
 # Each part that repeats, with its least and greatest value.

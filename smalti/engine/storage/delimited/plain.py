@@ -10,19 +10,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from smalti.engine.storage.buffers import as_arrow, as_flags
+from smalti.engine.storage.buffers import as_arrow, as_flags, text_offsets
 
 Texts: TypeAlias = pa.ChunkedArray  # of type string
 
 _MINUS, _POINT, _ZERO, _NINE = b"-.09"
 
 
-def _offsets(chunk: pa.Array) -> np.ndarray:
-    return np.frombuffer(chunk.buffers()[1], np.int32, len(chunk) + 1, 4 * chunk.offset)
-
-
 def _bytes(chunk: pa.Array) -> np.ndarray:
-    offsets = _offsets(chunk)
+    offsets = text_offsets(chunk)
     return np.frombuffer(chunk.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
 
 
@@ -31,7 +27,7 @@ def _chunks(texts: Texts) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]
     for chunk in texts.chunks:
         if chunk.null_count == len(chunk):
             continue
-        offsets = _offsets(chunk)
+        offsets = text_offsets(chunk)
         offsets = offsets - np.int64(offsets[0])
         starts, stops = offsets[:-1], offsets[1:]
         if chunk.null_count:

@@ -19,7 +19,7 @@ from smalti.engine.storage.delimited.plain import (
     may_hold,
     one_of_each_form,
 )
-from smalti.engine.storage.threads import parallel
+from smalti.operators.threads import parallel
 
 Column = Sequence[Callable[[], Texts]]  # reads each piece, trimmed; the first may be a few rows, to fail fast
 

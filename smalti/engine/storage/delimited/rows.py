@@ -24,9 +24,8 @@ from smalti.engine.storage.delimited.shape import Record, Shape
 from smalti.engine.storage.delimited.text import open_utf8
 from smalti.engine.storage.source import Source
 from smalti.engine.storage.spool import Spool
-from smalti.engine.storage.threads import parallel
 from smalti.errors import DataError
-from smalti.operators.targets.cpu import core_count
+from smalti.operators.threads import core_count, parallel
 
 BLOCK_BYTES = 2**22
 _SAMPLE_BYTES = 2**18

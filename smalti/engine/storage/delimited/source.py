@@ -18,7 +18,7 @@ from smalti.engine.storage.delimited.shape import find_shape
 from smalti.engine.storage.parts import Part, Parts
 from smalti.engine.storage.source import Source
 from smalti.errors import DataError
-from smalti.operators.targets.cpu import core_count
+from smalti.operators.threads import core_count
 
 _PROBE_ROWS = 100
 _NUMBER = r"-?(?:0|[1-9]\d*)(?:[.,]\d{3})*(?:[.,]\d+)?"

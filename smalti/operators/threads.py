@@ -1,12 +1,19 @@
-"""The threads that read, pack and check columns."""
+"""The host's threads, for work that releases the GIL. A call must not wait for others of its own purpose."""
 
+import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sized
+from collections.abc import Callable, Generator, Iterable, Sequence, Sized
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
-from smalti.operators.targets.cpu import core_count
+T = TypeVar("T")
+
+_PART_ROWS = 2**17  # few enough that NumPy's temporary arrays stay in the cache
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache
@@ -31,3 +38,11 @@ def parallel(
             yield pending.popleft().result()
     finally:
         wait([future for future in pending if not future.cancel()])
+
+
+def side_by_side(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    return list(parallel(function, items, purpose="arrays"))
+
+
+def in_parts(function: Callable[[slice], T], rows: int, part_rows: int = _PART_ROWS) -> list[T]:
+    return side_by_side(function, [slice(at, min(rows, at + part_rows)) for at in range(0, rows, part_rows)])
