@@ -4,7 +4,6 @@ import pytest
 import smalti
 from smalti.operators import host_sort, sort, sort_scratch_bytes
 from smalti.operators.grid.radix_plan import Plan, choose_digits, choose_top_digits
-from smalti.operators.targets.cpu import cpu_target
 
 SIZES = [0, 1, 2, 31, 1023, 1025, 4096, 4097, 8193, 70_001]
 
@@ -160,7 +159,7 @@ def test_top_digits_follow_the_spread_of_the_keys():
 
 @pytest.mark.parametrize("threads", [1, 3, 8])
 def test_the_cpu_sorts_keys_that_differ_only_in_their_low_bits(threads, monkeypatch):
-    monkeypatch.setattr(host_sort, "cpu_target", lambda: cpu_target(threads))
+    monkeypatch.setattr(host_sort, "core_count", lambda: threads)
     random = np.random.default_rng(1)
     near = random.integers(0, 2**12, 300_000)
     two_clusters = near + random.integers(0, 2, len(near)) * 2**62

@@ -63,7 +63,7 @@ def test_text_codes_are_in_text_order(layout):
 def test_many_texts_are_ranked_exactly(monkeypatch, prefix, parts):
     monkeypatch.setattr("smalti.engine.storage.dictionary.FEW_TEXTS", 1)
     monkeypatch.setattr("smalti.engine.storage.text_sort.TASK_ROWS", 300)
-    monkeypatch.setattr("smalti.operators.targets.cpu._HOST_PART_ROWS", 700)
+    monkeypatch.setattr("smalti.operators.threads._PART_ROWS", 700)
     random = Random(0)
     texts = [prefix + "".join(random.choices(parts, k=random.randrange(18))) for _ in range(3000)]
     ordered, ranks = Dictionary(pa.array(["left out", *texts])[1:]).ranked

@@ -44,5 +44,6 @@ def side_by_side(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     return list(parallel(function, items, purpose="arrays"))
 
 
-def in_parts(function: Callable[[slice], T], rows: int, part_rows: int = _PART_ROWS) -> list[T]:
+def in_parts(function: Callable[[slice], T], rows: int, part_rows: int = 0) -> list[T]:
+    part_rows = part_rows or _PART_ROWS
     return side_by_side(function, [slice(at, min(rows, at + part_rows)) for at in range(0, rows, part_rows)])
