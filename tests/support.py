@@ -23,7 +23,6 @@ CRAMPED = {
     "run_rows": 0,
     "block_words": 256,
     "balance": True,
-    "light_bits": 28,
     "line_up_share": 0.05,
     "replica_words": 64,
     "long_list": 4,

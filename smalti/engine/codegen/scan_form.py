@@ -74,7 +74,7 @@ def lay_out(
     with writer.writing(head):
         states = [share_state(writer, *pair) for pair in zip(stages, offsets, strict=True)]
         own.open_tile(long and tuning.balance)
-        if long:
+        if long and (stages or tuning.prefetch_unstaged):
             own.prefetch(reads)
         own.run_stages(states)
         own.load_tiles(surviving, tuning.unpack_share if long else inf)

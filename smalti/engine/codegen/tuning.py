@@ -26,6 +26,7 @@ class Tuning:
     shared_a_row: float = 2**-8  # bytes of bitmaps that are worth copying to shared memory
     balance: bool = True  # workers take tiles as they become free
     prefetch_share: float = 0.8  # a tile is prefetched if more than this share of its bytes will be read
+    prefetch_unstaged: bool = True  # even if the scan has no stages, and so reads each column in order
     light_bits: float = 28  # a scan that reads fewer for each row also prefetches for the next tile
     line_up_share: float = 0.012  # survivors are shared out among the lanes if there are more than this
     unpack_share: float = 1  # a tile is unpacked whole if more than this share of its rows will be read

@@ -208,7 +208,7 @@ def _list_rows(run: Run, table: JoinTable, rows: Spread, slots: int, places: Spr
     run.launch_kernel(longest_list, slots, table.counts, longest)
     table.longest = int(run.observe(longest, [2]).max())
     undo()
-    if table.longest > 1:
+    if table.longest > 1 and table.payload:
         table.row_ids = run.empty(rows, places[0].dtype)
         run.launch_kernel(place_lists, slots, table.counts, table.firsts, run.zeros(1))
         run.launch_kernel(fill_lists, rows, places, table.firsts, table.row_ids)

@@ -21,7 +21,7 @@ from smalti.engine.storage.domain import Domain
 from smalti.engine.types import BIGINT, BOOLEAN
 from smalti.errors import UnsupportedError
 from smalti.operators.block.bitmap import has_bit
-from smalti.operators.block.join import match_span, only_row
+from smalti.operators.block.join import match_count, match_span, only_row
 from smalti.operators.block.reduce import bitmap_span
 from smalti.operators.targets.intrinsics import choose
 
@@ -124,6 +124,16 @@ def _look_up(
             table.index.prefetch(argument)
         return argument
 
+    if not table.payload:  # only the number of matches matters
+        if table.longest <= 1:
+            return "0", "0", found
+        return (
+            "0",
+            writer.let(
+                f"{name}_count", writer.call(match_count, by_slot("counts", table.counts), slot, found)
+            ),
+            found,
+        )
     if table.longest <= 1:  # `found` says all that the counts would, and each array read is a cache miss
         row = writer.let(f"{name}_row", writer.call(only_row, by_slot("firsts", table.firsts), slot, found))
         return row, row, found

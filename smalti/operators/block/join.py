@@ -49,6 +49,10 @@ def match_span(counts: Pointer, firsts: Pointer, slot: int, found: bool) -> tupl
     return firsts[slot] + 0, firsts[slot] + counts[slot]
 
 
+def match_count(counts: Pointer, slot: int, found: bool) -> int:
+    return counts[slot] + 0 if found else 0
+
+
 def only_row(firsts: Pointer, slot: int, found: bool) -> int:
     """A slot's row, if no slot has two."""
     return firsts[slot] + 0 if found else 0
