@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from smalti.engine.storage import compute as pc
+from smalti.engine.storage.buffers import text_bytes
 from smalti.engine.storage.dictionary import Dictionary
 from smalti.engine.storage.domain import Domain
 from smalti.engine.storage.encode import PlaneWriter, pack_column, pack_into
@@ -62,7 +63,7 @@ class _SpilledTexts:
             self._last, listed = texts, Dictionary(texts)
             first, last = listed.offsets[[0, -1]].tolist()
             self._offsets.append(listed.offsets[1:] + (self._bytes - first))
-            self._utf8.append(np.frombuffer(listed.texts.buffers()[2] or b"", np.uint8)[first:last])
+            self._utf8.append(text_bytes(listed.texts))
             self._count, self._bytes = self._count + len(texts), self._bytes + last - first
         return range(self._count - len(texts), self._count)
 

@@ -27,6 +27,12 @@ def text_offsets(texts: pa.Array) -> np.ndarray:
     return np.frombuffer(texts.buffers()[1], dtype, len(texts) + 1, texts.offset * dtype.itemsize)
 
 
+def text_bytes(texts: pa.Array) -> np.ndarray:
+    """From the first text to the last, without the rest of a buffer that a slice shares."""
+    offsets = text_offsets(texts)
+    return np.frombuffer(texts.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+
+
 def own_pages(size: int) -> mmap.mmap:
     """Zeros that share no page with anything else, so that they can be pinned for a GPU."""
     try:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from smalti.engine.storage import compute as pc
-from smalti.engine.storage.buffers import as_arrow, as_numpy, text_offsets
+from smalti.engine.storage.buffers import as_arrow, as_numpy, text_bytes, text_offsets
 from smalti.engine.storage.text_sort import rank_texts
 from smalti.operators.threads import side_by_side
 
@@ -73,14 +73,10 @@ class Dictionary:
     @cached_property
     def utf8(self) -> np.ndarray:
         """Aligned to a word, and padded."""
-        data, size = _bytes(self.texts), int(self.offsets[-1])
+        data, size = np.frombuffer(self.texts.buffers()[2] or b"", np.uint8), int(self.offsets[-1])
         if len(data) >= size + TEXT_PADDING and data.ctypes.data % 8 == 0:
             return data[: size + TEXT_PADDING]
         return np.concatenate([data[:size], np.zeros(TEXT_PADDING, np.uint8)])
-
-
-def _bytes(texts: pa.Array) -> np.ndarray:
-    return np.frombuffer(texts.buffers()[2] or b"", np.uint8)
 
 
 def _as_texts(utf8: np.ndarray, offsets: np.ndarray) -> pa.Array:
@@ -98,7 +94,7 @@ def concatenate(parts: Sequence[pa.Array]) -> pa.Array:
     def copy(index: int) -> None:
         own = ends[index]
         np.add(own[1:], places[index] - own[0], out=offsets[rows[index] + 1 : rows[index + 1] + 1])
-        data[places[index] : places[index + 1]] = _bytes(parts[index])[own[0] : own[-1]]
+        data[places[index] : places[index + 1]] = text_bytes(parts[index])
 
     list((side_by_side if rows[-1] > FEW_TEXTS else map)(copy, range(len(parts))))
     return _as_texts(data, offsets)

@@ -10,16 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from smalti.engine.storage.buffers import as_arrow, as_flags, text_offsets
+from smalti.engine.storage.buffers import as_arrow, as_flags, text_bytes, text_offsets
 
 Texts: TypeAlias = pa.ChunkedArray  # of type string
 
 _MINUS, _POINT, _ZERO, _NINE = b"-.09"
-
-
-def _bytes(chunk: pa.Array) -> np.ndarray:
-    offsets = text_offsets(chunk)
-    return np.frombuffer(chunk.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
 
 
 def _chunks(texts: Texts) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -33,7 +28,7 @@ def _chunks(texts: Texts) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]
         if chunk.null_count:
             valid = as_flags(chunk.is_valid())
             starts, stops = starts.compress(valid), stops.compress(valid)
-        yield _bytes(chunk), starts, stops
+        yield text_bytes(chunk), starts, stops
 
 
 def _is_digit(data: np.ndarray) -> np.ndarray:
@@ -43,7 +38,7 @@ def _is_digit(data: np.ndarray) -> np.ndarray:
 def may_hold(texts: Texts, character: str) -> bool:
     """False if the character's first byte is nowhere."""
     byte = character.encode()[0]
-    return any((_bytes(chunk) == byte).any() for chunk in texts.chunks if len(chunk))
+    return any((text_bytes(chunk) == byte).any() for chunk in texts.chunks if len(chunk))
 
 
 def _are_figures(data: np.ndarray) -> bool:
@@ -52,7 +47,7 @@ def _are_figures(data: np.ndarray) -> bool:
 
 
 def are_figures(texts: Texts) -> bool:
-    return all(_are_figures(_bytes(chunk)) for chunk in texts.chunks if chunk.null_count < len(chunk))
+    return all(_are_figures(text_bytes(chunk)) for chunk in texts.chunks if chunk.null_count < len(chunk))
 
 
 def as_texts(strings: Sequence[str]) -> pa.Array:
